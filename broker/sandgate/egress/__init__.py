@@ -1,0 +1,1 @@
+"""The egress broker: a sandbox's only way out."""

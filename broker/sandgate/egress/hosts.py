@@ -1,0 +1,153 @@
+"""Host names, their one normalisation, and the rules that a policy lists."""
+
+import re
+import socket
+from collections.abc import Iterable, Iterator
+from functools import cache
+from ipaddress import IPv6Address
+from typing import Any
+
+import idna
+
+DEFAULT_PORTS = (80, 443)
+MAX_NAME_LENGTH = 253
+
+# Underscores are not legal in host names, but real ones have them.
+_NAME = re.compile(r"[a-z0-9_-]{1,63}(?:\.[a-z0-9_-]{1,63})*")
+_NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
+_AUTHORITY = re.compile(r"(\[[^\]]*\]|[^:\[\]]*)(?::([0-9]{1,5}))?")
+
+
+class HostError(ValueError):
+    """The text is not a host, or not a host and a port."""
+
+
+class RuleError(ValueError):
+    """A host rule that cannot be right."""
+
+
+def normalise_host(text: str) -> str:
+    """Lower case, IDNA, no trailing dot; an address in its canonical spelling, with no brackets.
+
+    Raises HostError, a ValueError.
+    """
+    if len(text) > MAX_NAME_LENGTH + 1:
+        raise HostError(f"a host name has at most {MAX_NAME_LENGTH} characters")
+    if ":" in text:
+        return _normalise_ipv6(text)
+    if not text.isascii():
+        try:
+            text = idna.encode(text, uts46=True).decode()
+        except UnicodeError as error:
+            raise HostError(f"not a valid international host name ({error})") from None
+    name = text.lower().removesuffix(".")
+    if len(name) > MAX_NAME_LENGTH or not _NAME.fullmatch(name):
+        raise HostError("not a valid host name")
+    if not _NUMBER.fullmatch(name.rpartition(".")[2]):
+        return name
+    # Resolvers read 2130706433, 0x7f.1 and 0177.0.0.1 as addresses, so we must too.
+    try:
+        return socket.inet_ntoa(socket.inet_aton(name))
+    except OSError:
+        raise HostError("not a valid IPv4 address") from None
+
+
+def _normalise_ipv6(text: str) -> str:
+    try:
+        address = IPv6Address(text[1:-1] if text[0] == "[" and text[-1] == "]" else text)
+    except ValueError:
+        raise HostError("not a valid host name or IPv6 address") from None
+    if address.scope_id:
+        raise HostError("an IPv6 address cannot have a zone here")
+    return str(address.ipv4_mapped or address)
+
+
+def is_address(host: str) -> bool:
+    """Whether a normalised host is an IP literal."""
+    return ":" in host or host.rpartition(".")[2].isdigit()
+
+
+def split_authority(text: str) -> tuple[str, int | None]:
+    """The normalised host of `host[:port]`, and its port if it has one. Raises HostError."""
+    match = _AUTHORITY.fullmatch(text)
+    if not match:
+        raise HostError("expected host or host:port, with an IPv6 address in brackets")
+    port = int(match[2]) if match[2] else None
+    if port is not None and not 0 < port < 65536:
+        raise HostError("a port is between 1 and 65535")
+    return normalise_host(match[1]), port
+
+
+def join_authority(host: str, port: int | None = None) -> str:
+    bracketed = f"[{host}]" if ":" in host else host
+    return bracketed if port is None else f"{bracketed}:{port}"
+
+
+def rule_for(host: str, port: int) -> str:
+    """The narrowest rule that allows a normalised host on a port."""
+    return join_authority(host, None if port in DEFAULT_PORTS else port)
+
+
+@cache
+def _public_suffixes() -> Any:
+    from publicsuffixlist import PublicSuffixList
+
+    # The list's private section would rule out *.githubusercontent.com, which operators do mean.
+    return PublicSuffixList(only_icann=True)
+
+
+def normalise_rule(rule: str) -> str:
+    """A rule in the spelling that HostRules compares. Raises RuleError, naming the rule."""
+    try:
+        return _normalise_rule(rule.strip())
+    except HostError as error:
+        raise RuleError(f"host rule {rule[:300]!r}: {error}") from None
+
+
+def _normalise_rule(rule: str) -> str:
+    if "/" in rule:
+        raise HostError("write a host such as example.com or example.com:8443, not a URL, path or range")
+    authority = rule.removeprefix("*.")
+    if "*" in authority:
+        raise HostError("a wildcard is a leading '*.' before a domain, as in *.example.com")
+    host, port = split_authority(authority)
+    literal = is_address(host)
+    if literal and not authority.startswith(("[", host)):
+        raise HostError(f"this spelling of an address is ambiguous; it reads as {host}")
+    if authority == rule:
+        return join_authority(host, port)
+    if literal:
+        raise HostError("an address cannot have a wildcard")
+    if _public_suffixes().is_public(host):
+        raise HostError(f"anyone can own a name under {host!r}; name a domain, as in *.example.com")
+    return "*." + join_authority(host, port)
+
+
+class HostRules:
+    """An immutable set of rules; iterating gives them normalised.
+
+    They are kept as one string: a million rules then take 25 MiB, where sets would take 150.
+    """
+
+    __slots__ = ("_text",)
+
+    def __init__(self, rules: Iterable[str]) -> None:
+        self._text = " ".join(["", *dict.fromkeys(map(normalise_rule, rules)), ""])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._text.split())
+
+    def allows(self, host: str, port: int) -> bool:
+        """Whether a rule covers a normalised host on a port."""
+        if self._lists(join_authority(host), port):
+            return True
+        if is_address(host):
+            return False
+        while "." in host:
+            host = host.partition(".")[2]
+            if self._lists("*." + host, port):
+                return True
+        return False
+
+    def _lists(self, pattern: str, port: int) -> bool:
+        return (port in DEFAULT_PORTS and f" {pattern} " in self._text) or f" {pattern}:{port} " in self._text

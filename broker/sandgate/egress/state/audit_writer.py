@@ -1,0 +1,125 @@
+"""Moves audit records from the buffer to the store and to the log stream, each at its own pace."""
+
+import asyncio
+import logging
+import os
+import secrets
+import time
+from collections import deque
+from contextlib import suppress
+from queue import SimpleQueue
+from threading import Thread
+
+from sandgate.egress.state.audit import NO_TASK, Audit, Batch
+from sandgate.egress.state.errors import StoreError
+from sandgate.egress.state.store import records
+from sandgate.egress.state.store.database import Database
+
+log = logging.getLogger(__name__)
+
+FLUSH_SECONDS = 0.1
+
+
+class AuditWriter:
+    def __init__(self, audit: Audit, database: Database, stream_fd: int | None) -> None:
+        self._audit = audit
+        self._database = database
+        self._stream_fd = stream_fd
+        self._loop = asyncio.get_running_loop()
+        self._writer_id = secrets.token_hex(16)
+        self._flushes = 0
+        self._for_store: deque[tuple[records.Flush, int, int]] = deque()
+        self._for_stream: SimpleQueue[tuple[bytes, int] | None] = SimpleQueue()
+        self._work = asyncio.Event()
+        self._stored = asyncio.Event()
+        self._stored.set()
+        # A daemon, so that a log reader that has stalled cannot keep the process from exiting.
+        Thread(target=self._write_stream, name="audit-stream", daemon=True).start()
+
+    async def flush_regularly(self) -> None:
+        while True:
+            await asyncio.sleep(FLUSH_SECONDS)
+            self._flush()
+
+    async def write_store(self) -> None:
+        failing = False
+        while await self._work.wait():
+            flush, count, size = self._for_store[0]
+            try:
+                await self._database.audit.run(records.append, flush, timeout=None)
+            except StoreError as error:
+                if not failing:
+                    log.error("audit records cannot be stored and are being buffered: %s", error)
+                failing = True
+                await asyncio.sleep(FLUSH_SECONDS)
+                continue
+            failing = False
+            self._for_store.popleft()
+            self._audit.mark_written(self._audit.store, count, size)
+            if not self._for_store:
+                self._work.clear()
+                self._stored.set()
+
+    async def settle(self, timeout: float) -> None:
+        """Wait until this replica's records so far are in the store, or the time is up."""
+        self._flush()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._stored.wait(), timeout)
+
+    async def close(self, timeout: float) -> None:
+        self._flush()
+        self._for_stream.put(None)
+        deadline = time.monotonic() + timeout
+        while self._audit.buffered_records and time.monotonic() < deadline:
+            await asyncio.sleep(0.005)
+        if self._audit.buffered_records:
+            log.error("stopping with %d audit records not written everywhere", self._audit.buffered_records)
+
+    def _flush(self) -> None:
+        if not self._audit.batch.lines:
+            return
+        batch = self._audit.take_batch()
+        text = b"".join(batch.lines)
+        self._flushes += 1
+        self._for_stream.put((text, len(batch.lines)))
+        self._for_store.append((self._as_flush(batch), len(batch.lines), len(text)))
+        self._stored.clear()
+        self._work.set()
+
+    def _as_flush(self, batch: Batch) -> records.Flush:
+        runs = [
+            records.Run(task.id if task else NO_TASK, view, lines)
+            for view, by_task in ((records.ALL, batch.by_task), (records.DENY, batch.denials_by_task))
+            for task, lines in by_task.items()
+        ]
+        usage = [
+            (task.id, task.nonce, count)
+            for task in batch.by_task
+            if task and (count := task.take_unsaved_tokens())
+        ]
+        return records.Flush(self._writer_id, self._flushes, runs, usage)
+
+    def _write_stream(self) -> None:
+        while item := self._for_stream.get():
+            text, count = item
+            if self._stream_fd is not None:
+                write_fully(self._stream_fd, text)
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(
+                    self._audit.mark_written, self._audit.stream, count, len(text)
+                )
+
+
+def write_fully(fd: int, text: bytes) -> None:
+    rest = memoryview(text)
+    reported = False
+    while rest:
+        try:
+            rest = rest[os.write(fd, rest) :]
+        except BlockingIOError:
+            time.sleep(0.001)
+        except OSError as error:
+            if not reported:
+                log.error("audit records cannot be written to stdout and are being buffered: %s", error)
+            reported = True
+            time.sleep(FLUSH_SECONDS)

@@ -1,0 +1,13 @@
+"""Errors whose text is fit to show to an operator."""
+
+
+class StartError(Exception):
+    """The broker cannot start."""
+
+
+class StoreError(Exception):
+    """The database failed or did not answer."""
+
+
+class RequestError(Exception):
+    """A control request cannot be right."""

@@ -1,0 +1,135 @@
+"""Connections, and the threads that keep their waits off the event loop. Dialect differences end here."""
+
+import asyncio
+import os
+import sqlite3
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, closing, nullcontext
+from threading import Lock
+from typing import TypeVar
+
+import sqlalchemy as sa
+
+from sandgate.egress.state.errors import StartError, StoreError
+from sandgate.egress.state.store.migrate import upgrade
+
+T = TypeVar("T")
+
+TIMEOUT_SECONDS = 8.0
+CONNECTIONS = 5
+URL_FORMS = "sqlite:///relative.db, sqlite:////absolute.db or postgresql://user:password@host/name"
+
+# A dead peer must become an error soon, on both sides: a replica that vanishes may be holding a clock.
+POSTGRESQL_DEFAULTS = {
+    "application_name": "sandgate-egress",
+    "connect_timeout": "3",
+    "tcp_user_timeout": "5000",
+    "keepalives_idle": "2",
+    "keepalives_interval": "1",
+}
+POSTGRESQL_SESSION = "SET statement_timeout = '5s'; SET idle_in_transaction_session_timeout = '5s'"
+
+
+class Lane:
+    """Threads for one kind of work, so that slow work of another kind cannot delay it."""
+
+    def __init__(
+        self,
+        name: str,
+        threads: int,
+        engine: sa.Engine,
+        begin: str | None,
+        turn: AbstractContextManager[object],
+    ) -> None:
+        self.executor = ThreadPoolExecutor(threads, f"store-{name}")
+        self._engine = engine
+        self._begin = begin
+        self._turn = turn
+
+    async def run(
+        self, work: Callable[..., T], *arguments: object, timeout: float | None = TIMEOUT_SECONDS
+    ) -> T:
+        """Call `work(connection, *arguments)` in a transaction. Raises StoreError."""
+        try:
+            async with asyncio.timeout(timeout):
+                return await asyncio.wrap_future(self.executor.submit(self._transact, work, arguments))
+        except TimeoutError:
+            raise StoreError(f"no answer within {timeout:g} s") from None
+
+    def _transact(self, work: Callable[..., T], arguments: tuple[object, ...]) -> T:
+        try:
+            with self._turn, self._engine.begin() as connection:
+                if self._begin:
+                    connection.exec_driver_sql(self._begin)
+                return work(connection, *arguments)
+        except sa.exc.SQLAlchemyError as error:
+            # The driver's own text, since SQLAlchemy's adds the statement and its parameters.
+            raise StoreError(str(getattr(error, "orig", error)).partition("\n")[0]) from None
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        parsed = parse_url(url)
+        self.shared = parsed.get_backend_name() == "postgresql"
+        self.engine = postgresql_engine(parsed) if self.shared else sqlite_engine(parsed)
+        # SQLite makes a second writer sleep and retry; a lock hands over at once.
+        begin, turn = (None, nullcontext()) if self.shared else ("BEGIN IMMEDIATE", Lock())
+        reading = self.engine.execution_options(isolation_level="AUTOCOMMIT") if self.shared else self.engine
+        self.follow = Lane("follow", 1, reading, None, nullcontext())
+        self.read = Lane("read", 2, reading, None, nullcontext())
+        self.write = Lane("write", 1, self.engine, begin, turn)
+        self.audit = Lane("audit", 1, self.engine, begin, turn)
+
+    async def migrate(self) -> None:
+        await self.write.run(upgrade, timeout=None)
+
+    def close(self) -> None:
+        for lane in (self.follow, self.read, self.write, self.audit):
+            lane.executor.shutdown(wait=False, cancel_futures=True)
+        self.engine.dispose()
+
+
+def parse_url(url: str) -> sa.URL:
+    try:
+        parsed = sa.make_url(url.strip())
+    except (sa.exc.ArgumentError, ValueError):
+        raise StartError(f"database: not a URL; use {URL_FORMS}") from None
+    if parsed.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
+        return parsed.set(drivername="postgresql+psycopg")
+    if parsed.drivername == "sqlite" and not parsed.host and parsed.database not in (None, "", ":memory:"):
+        return parsed
+    raise StartError(f"database: use {URL_FORMS}")
+
+
+def postgresql_engine(url: sa.URL) -> sa.Engine:
+    engine = sa.create_engine(
+        url.set(query={**POSTGRESQL_DEFAULTS, **url.query}),
+        pool_size=CONNECTIONS,
+        isolation_level="READ COMMITTED",
+        pool_pre_ping=True,
+    )
+
+    @sa.event.listens_for(engine, "connect")
+    def limit_session(connection: sa.engine.interfaces.DBAPIConnection, _: object) -> None:
+        with closing(connection.cursor()) as cursor:
+            cursor.execute(POSTGRESQL_SESSION)
+        connection.commit()
+
+    return engine
+
+
+def sqlite_engine(url: sa.URL) -> sa.Engine:
+    path = url.database or ""
+    try:
+        if not os.path.exists(path):
+            os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o660))
+    except OSError as error:
+        raise StartError(f"database: cannot create {path}: {error.strerror}") from None
+
+    def connect() -> sqlite3.Connection:
+        connection = sqlite3.connect(path, timeout=5, isolation_level=None, check_same_thread=False)
+        connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-512")
+        return connection
+
+    return sa.create_engine(url, creator=connect, pool_size=CONNECTIONS)

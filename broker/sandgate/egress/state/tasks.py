@@ -1,0 +1,235 @@
+"""The live tasks, in memory. Everything here runs on the event loop and does no I/O."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from time import monotonic, time
+from typing import NamedTuple
+
+import orjson
+
+from sandgate.egress.hosts import HostRules, RuleError
+from sandgate.egress.state.tokens import hash_token
+
+log = logging.getLogger(__name__)
+
+# An address is recycled, unlike a token, so it identifies a task only on a view of the store this fresh.
+ADDRESS_FRESHNESS_SECONDS = 1.0
+
+
+class TaskRow(NamedTuple):
+    """A task as stored. A revoked task stays for a while as an expired row, so that replicas learn of it."""
+
+    task_id: str
+    revision: int
+    instance: str
+    nonce: str
+    token_hash: bytes
+    first_token_hash: bytes  # differs from token_hash only after a change of API key
+    policy: str
+    created_at: float
+    expires_at: float
+    client_address: str | None
+    address_expires_at: float
+    tokens_used: int
+
+
+class Task:
+    """One task, from its first policy to its end. A policy change updates the object in place.
+
+    A task id that recurs is a new object with a new `nonce`, so either can key per-task state.
+    """
+
+    __slots__ = (
+        "_admitted",
+        "_policy_hash",
+        "_unsaved_tokens",
+        "address_expires_at",
+        "client_address",
+        "expires_at",
+        "hosts",
+        "id",
+        "live",
+        "llm",
+        "llm_models",
+        "max_total_tokens",
+        "mcp",
+        "mcp_tools",
+        "nonce",
+        "requests_per_minute",
+        "token_hashes",
+        "tokens_used",
+    )
+
+    hosts: HostRules
+    llm: tuple[str, ...]  # route names
+    mcp: tuple[str, ...]
+    llm_models: frozenset[str] | None  # None: any model
+    mcp_tools: dict[str, frozenset[str]]  # a route that is absent: any tool
+    requests_per_minute: int | None
+    max_total_tokens: int | None
+
+    def __init__(self, task_id: str, nonce: str) -> None:
+        self.id = task_id
+        self.nonce = nonce
+        self.live = True
+        self.expires_at = 0.0
+        self.client_address: str | None = None
+        self.address_expires_at = 0.0
+        self.token_hashes: tuple[bytes, ...] = ()
+        self.tokens_used = 0
+        self._unsaved_tokens = 0
+        self._policy_hash: int | None = None
+        self._admitted: deque[float] | None = None
+
+    def admit_request(self) -> float:
+        """Count a request against `requests_per_minute`: 0 if it may go, else the seconds to wait."""
+        if self.requests_per_minute is None:
+            return 0.0
+        if self._admitted is None:
+            self._admitted = deque()
+        admitted, now = self._admitted, monotonic()
+        while admitted and admitted[0] <= now - 60:
+            admitted.popleft()
+        if len(admitted) >= self.requests_per_minute:
+            return admitted[0] + 60 - now if admitted else 60.0
+        admitted.append(now)
+        return 0.0
+
+    @property
+    def out_of_tokens(self) -> bool:
+        return self.max_total_tokens is not None and self.tokens_used >= self.max_total_tokens
+
+    def add_tokens(self, count: int) -> None:
+        """Count LLM tokens. They are saved with the next audit flush and then reach every replica."""
+        count = min(max(count, 0), 2**32)  # the figure comes from an upstream
+        self.tokens_used += count
+        self._unsaved_tokens += count
+
+    def take_unsaved_tokens(self) -> int:
+        count, self._unsaved_tokens = self._unsaved_tokens, 0
+        return count
+
+    def update(self, row: TaskRow) -> bool:
+        """Take the stored state, and say whether what the task may do has changed."""
+        address = row.client_address if row.address_expires_at > time() else None
+        changed = self.client_address not in (None, address)
+        if hash(row.policy) != self._policy_hash:
+            self._set_policy(row.policy)
+            changed = True
+        self.expires_at = row.expires_at
+        self.client_address = address
+        self.address_expires_at = row.address_expires_at
+        self.token_hashes = tuple({row.token_hash, row.first_token_hash})
+        self.tokens_used = max(self.tokens_used, row.tokens_used + self._unsaved_tokens)
+        return changed
+
+    def _set_policy(self, document: str) -> None:
+        policy = orjson.loads(document)
+        self.hosts = HostRules(policy["allow_egress_hosts"])
+        self.llm = tuple(policy["llm"])
+        self.mcp = tuple(policy["mcp"])
+        self.llm_models = frozenset(policy["llm_models"]) if "llm_models" in policy else None
+        self.mcp_tools = {route: frozenset(tools) for route, tools in policy.get("mcp_tools", {}).items()}
+        self.requests_per_minute = policy.get("requests_per_minute")
+        self.max_total_tokens = policy.get("max_total_tokens")
+        self._policy_hash = hash(document)
+
+
+class TaskTable:
+    """Finds live tasks. After a miss, `await state.refresh()` and look once more."""
+
+    def __init__(self) -> None:
+        self.confirmed_at = float("-inf")  # when the table last equalled the store, on the monotonic clock
+        self._by_id: dict[str, Task] = {}
+        self._by_token: dict[bytes, Task] = {}
+        self._by_address: dict[str, Task] = {}
+        self._watchers: list[Callable[[Task], None]] = []
+
+    def __len__(self) -> int:
+        return len(self._by_id)
+
+    def by_token(self, token: str | bytes) -> Task | None:
+        task = self._by_token.get(hash_token(token))
+        return task if task is not None and task.expires_at > time() else None
+
+    def by_credentials(self, task_id: str, token: str | bytes) -> Task | None:
+        task = self.by_token(token)
+        return task if task is not None and task.id == task_id else None
+
+    def by_address(self, address: str) -> Task | None:
+        """The task that holds a peer address, given as the socket reports it."""
+        task = self._by_address.get(address.removeprefix("::ffff:"))
+        if task is None or monotonic() - self.confirmed_at > ADDRESS_FRESHNESS_SECONDS:
+            return None
+        return task if min(task.expires_at, task.address_expires_at) > time() else None
+
+    def watch(self, callback: Callable[[Task], None]) -> None:
+        """Call back when a task's policy changes, it loses its `client_address`, or it ends.
+
+        It ends (`live` turns False for good) when revoked, expired or replaced, or when the store is lost.
+        """
+        self._watchers.append(callback)
+
+    def apply(self, row: TaskRow) -> None:
+        task = self._by_id.get(row.task_id)
+        expired = row.expires_at <= time()
+        if task is not None and (expired or task.nonce != row.nonce):
+            self._end(task)
+            task = None
+        if expired:
+            return
+        known = task is not None
+        task = task or Task(row.task_id, row.nonce)
+        self._unindex(task)
+        try:
+            changed = task.update(row)
+        except RuleError as error:  # stored by a version with other rules
+            log.error("task %s has no access: %s", task.id, error)
+            self._end(task)
+            return
+        self._index(task)
+        if known and changed:
+            self._notify(task)
+
+    def expire(self) -> None:
+        now = time()
+        for task in [task for task in self._by_id.values() if task.expires_at <= now]:
+            self._end(task)
+        for task in [task for task in self._by_address.values() if task.address_expires_at <= now]:
+            self._release_address(task)
+
+    def clear(self) -> None:
+        for task in list(self._by_id.values()):
+            self._end(task)
+
+    def _index(self, task: Task) -> None:
+        self._by_id[task.id] = task
+        self._by_token.update(dict.fromkeys(task.token_hashes, task))
+        if task.client_address is not None:
+            if holder := self._by_address.get(task.client_address):
+                self._release_address(holder)
+            self._by_address[task.client_address] = task
+
+    def _unindex(self, task: Task) -> None:
+        self._by_id.pop(task.id, None)
+        for token_hash in task.token_hashes:
+            self._by_token.pop(token_hash, None)
+        self._by_address.pop(task.client_address or "", None)
+
+    def _release_address(self, task: Task) -> None:
+        self._by_address.pop(task.client_address or "", None)
+        task.client_address = None
+        self._notify(task)
+
+    def _end(self, task: Task) -> None:
+        self._unindex(task)
+        task.live = False
+        self._notify(task)
+
+    def _notify(self, task: Task) -> None:
+        for callback in self._watchers:
+            try:
+                callback(task)
+            except Exception:  # one bad watcher must not hold up other revocations
+                log.exception("a watcher of task %s failed", task.id)

@@ -1,0 +1,109 @@
+"""A real `sandgate egress` process on free loopback ports."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import yaml
+
+API_KEY = "test-api-key-0123456789abcdef"
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)
+        ]
+
+
+def eventually(probe, seconds=20):
+    """The first true value of `probe()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := probe()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        time.sleep(0.03)
+    return value
+
+
+class Broker:
+    """`config` is laid over a config that has free ports, SQLite in `folder` and loopback allowed."""
+
+    def __init__(self, folder, *, env=None, command_prefix=(), **config):
+        self.folder = Path(folder)
+        self.port, self.control_port, self.canary_port = free_ports(3)
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.control_url = f"http://127.0.0.1:{self.control_port}"
+        self.control = httpx.Client(
+            base_url=self.control_url, headers={"X-API-Key": API_KEY}, trust_env=False, timeout=30
+        )
+        self.stdout, self.stderr = self.folder / "egress.out", self.folder / "egress.err"
+        self.config_file = self.folder / "egress.yaml"
+        defaults = {
+            "listen": f"127.0.0.1:{self.port}",
+            "control_listen": f"127.0.0.1:{self.control_port}",
+            "canary_listen": f"127.0.0.1:{self.canary_port}",
+            "database": f"sqlite:///{self.folder / 'egress.db'}",
+            "allow_networks": ["127.0.0.0/8"],
+        }
+        self.config_file.write_text(yaml.safe_dump(json.loads(json.dumps(defaults | config, default=str))))
+        self.env = os.environ | {"SANDGATE_API_KEY": API_KEY} | (env or {})
+        self.command = [*command_prefix, sys.executable, "-m", "sandgate", "egress", "--config"]
+
+    def start(self):
+        with self.stdout.open("ab") as stdout, self.stderr.open("ab") as stderr:
+            self.process = subprocess.Popen(
+                [*self.command, self.config_file], env=self.env, stdout=stdout, stderr=stderr
+            )
+        eventually(self._healthy, 60)
+
+    def _healthy(self):
+        assert self.process.poll() is None, self.stderr.read_text()
+        with suppress(httpx.TransportError):
+            return self.control.get("/health").status_code == 200
+
+    def stop(self):
+        self.process.terminate()
+        try:
+            return self.process.wait(30)
+        finally:
+            self.process.kill()
+
+    def allow(self, task_id, *hosts, **policy):
+        """Post a policy and return the task's token."""
+        reply = self.control.post(
+            f"/broker/tasks/{task_id}/policy", json={"allow_egress_hosts": list(hosts), **policy}
+        )
+        assert reply.is_success, reply.text
+        return reply.json()["token"]
+
+    def revoke(self, task_id):
+        self.control.delete(f"/broker/tasks/{task_id}/policy").raise_for_status()
+
+    def audit(self, task_id, at_least=1):
+        """The task's records, once there are `at_least` of them."""
+
+        def enough():
+            page = self.control.get(f"/broker/tasks/{task_id}/audit", params={"limit": 1000}).json()
+            return len(page["records"]) >= at_least and page
+
+        return eventually(enough)["records"]
+
+    def proxy_url(self, task_id, token):
+        return f"http://{task_id}:{token}@127.0.0.1:{self.port}"
+
+
+@contextmanager
+def running_broker(folder, **options):
+    broker = Broker(folder, **{"drain_seconds": 1} | options)
+    try:
+        broker.start()
+        yield broker
+    finally:
+        broker.stop()
+        broker.control.close()

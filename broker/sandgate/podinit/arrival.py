@@ -1,0 +1,40 @@
+"""Tells the broker that this address now belongs to a new pod, so that it inherits no other task's policy."""
+
+import time
+
+from sandgate.podinit.endpoint import Endpoint, InitError
+
+ANSWER_SECONDS = 5
+PAUSE_SECONDS = 0.05
+
+
+def announce(broker: Endpoint, token: str, wait_seconds: float) -> None:
+    """Retries, since the broker may be restarting or the pod's policy still on its way."""
+    if not (token.isascii() and token.isprintable()):
+        raise InitError("SANDGATE_TASK_TOKEN holds characters that no token has")
+    deadline = time.monotonic() + wait_seconds
+    while cause := attempt(broker, token):
+        if time.monotonic() >= deadline:
+            raise InitError(f"the egress broker at {broker} {cause}")
+        time.sleep(PAUSE_SECONDS)
+
+
+def attempt(broker: Endpoint, token: str) -> str | None:
+    # Importing http.client would take longer than the rest of the init step.
+    request = (
+        f"POST /broker/arrival HTTP/1.1\r\nHost: {broker}\r\nAuthorization: Bearer {token}\r\n"
+        "Content-Length: 0\r\nConnection: close\r\n\r\n"
+    )
+    try:
+        with broker.connect(timeout=1) as connection, connection.makefile("rb") as answer:
+            connection.settimeout(ANSWER_SECONDS)
+            connection.sendall(request.encode())
+            status_line = answer.readline(100)
+    except OSError as error:
+        return f"cannot be reached: {error.strerror or error}"
+    status = status_line.split()[1:2]
+    if status == [b"204"]:
+        return None
+    if status == [b"401"]:
+        return "does not accept this pod's task token"
+    return f"answered the arrival with {status_line.strip().decode('latin-1')!r}"

@@ -1,0 +1,96 @@
+"""`sandgate init-pod` and `sandgate install-cli`."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from sandgate.podinit import arrival, network_policy, nftables
+from sandgate.podinit.endpoint import Endpoint, InitError
+
+DEFAULT_DEST = "/mnt/integrations/lark-cli/runtime"
+DEFAULT_BINARY = "/opt/lark-cli/bin/lark-cli"
+
+
+def init_pod(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser("sandgate init-pod", description="Prepare a sandbox pod.")
+    parser.add_argument("--stage", choices=["shim", "cli"], help="what to write into $LARK_CLI_RUNTIME_DEST")
+    parser.add_argument(
+        "--lock",
+        choices=["nftables", "network-policy"],
+        help="lock this network namespace to $SANDGATE_EGRESS_ADDRESS, or prove that the cluster has",
+    )
+    parser.add_argument(
+        "--wait",
+        type=float,
+        default=8,
+        metavar="SECONDS",
+        help="how long to wait for the broker, and for a NetworkPolicy to apply (default: %(default)s)",
+    )
+    options = parser.parse_args(arguments)
+    try:
+        if options.lock:
+            secure_network(options.lock, options.wait)
+        if options.stage:
+            stage(options.stage, runtime_folder())
+    except InitError as error:
+        return fail(error)
+    return 0
+
+
+def install_cli(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "sandgate install-cli", description="Write the real lark-cli into a folder."
+    )
+    parser.add_argument(
+        "dest", nargs="?", type=Path, help=f"default: $LARK_CLI_RUNTIME_DEST or {DEFAULT_DEST}"
+    )
+    try:
+        stage("cli", parser.parse_args(arguments).dest or runtime_folder())
+    except InitError as error:
+        return fail(error)
+    return 0
+
+
+def secure_network(lock: str, wait_seconds: float) -> None:
+    broker = endpoint("SANDGATE_EGRESS_ADDRESS")
+    token = required("SANDGATE_TASK_TOKEN")
+    if lock == "nftables":
+        nftables.lock(broker)
+    else:
+        network_policy.prove(broker, endpoint("SANDGATE_CANARY_ADDRESS"), wait_seconds)
+    arrival.announce(broker, token, wait_seconds)
+
+
+def stage(kind: str, dest: Path) -> None:
+    try:
+        if kind == "shim":
+            from sandgate.shim.install import install
+
+            install(dest)
+        else:
+            from sandgate.podinit import direct
+
+            binary = Path(os.environ.get("DEERFLOW_LARK_BROKER_CLI") or DEFAULT_BINARY)
+            direct.install(binary, os.environ.get("SANDGATE_LARK_CLI_VERSION") or "unknown", dest)
+    except OSError as error:
+        raise InitError(f"cannot write lark-cli into {dest}: {error}") from None
+
+
+def runtime_folder() -> Path:
+    return Path(os.environ.get("LARK_CLI_RUNTIME_DEST") or DEFAULT_DEST)
+
+
+def endpoint(variable: str) -> Endpoint:
+    return Endpoint(variable, required(variable))
+
+
+def required(variable: str) -> str:
+    if value := os.environ.get(variable, "").strip():
+        return value
+    raise InitError(f"{variable} is not set")
+
+
+def fail(error: InitError) -> int:
+    print(f"sandgate: {error}", file=sys.stderr)
+    return 1

@@ -1,0 +1,63 @@
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+export PATH := $(CURDIR)/.tools/venv/bin:$(CURDIR)/.tools/cluster/bin:$(CURDIR)/.tools/checks/bin:$(PATH)
+export ANSIBLE_COLLECTIONS_PATH := $(CURDIR)/playbooks/collections
+export PWD := $(CURDIR)
+
+CLUSTER := .local/cluster
+SCENARIOS ?= claim host_path broken upgrade faults burst install
+BENCHMARKS ?= shim proxy routes audit cluster
+DEERFLOW ?=
+
+.PHONY: up down test lint unit scenarios bench reference dist
+.NOTPARALLEL:
+
+up: deployment
+	@echo "lark-cli and the sandbox image in this cluster are stand-ins. To look around:"
+	@echo "  $(CURDIR)/.tools/cluster/bin/kubectl --kubeconfig $(CURDIR)/$(CLUSTER)/kubeconfig -n sandgate get pods"
+	@echo
+	@cat sandgate-report/promises.txt
+
+.PHONY: deployment
+deployment: tools-cluster
+	ansible-playbook playbooks/local_up.yml </dev/null
+	ansible-playbook playbooks/deploy.yml -e @$(CLUSTER)/site.yml </dev/null
+
+down: tools-cluster
+	ansible-playbook playbooks/local_down.yml </dev/null
+
+test: lint unit scenarios
+
+lint: tools-test
+	ruff check
+	ruff format --check
+	mypy broker/sandgate broker/entrypoint.py plugins roles/local_cluster/files scripts
+	ansible-lint --offline </dev/null
+	helm lint --strict charts/sandgate -f charts/sandgate/ci/default-values.yaml
+	actionlint
+
+unit: tools-test
+	pytest --quiet --numprocesses 3 --dist loadfile --timeout 300
+
+# A cluster that was running stays; one that the scenarios start goes with them.
+scenarios: tools-test
+	[ -e $(CLUSTER)/pid ] || trap '$(MAKE) --no-print-directory down' EXIT; \
+	ansible-playbook playbooks/local_up.yml </dev/null; \
+	for scenario in $(SCENARIOS); do molecule test --scenario-name $$scenario </dev/null; done
+
+bench: tools-bench
+	@for benchmark in $(BENCHMARKS); do \
+		case $$benchmark in shim|cluster) options=($(if $(DEERFLOW),--deerflow "$(DEERFLOW)"));; *) options=();; esac; \
+		python -m tests.bench.$$benchmark "$${options[@]}"; echo; \
+	done
+
+reference: tools-cluster
+	python scripts/reference.py >docs/reference.md
+
+dist: tools-cluster
+	uv build --quiet --wheel --out-dir dist
+	ansible-galaxy collection build --force --output-path dist </dev/null
+	helm package charts/sandgate --destination dist
+
+tools-%:
+	@scripts/install-tools $*

@@ -1,0 +1,108 @@
+"""What a rendered release asks of a cluster. No I/O."""
+
+import copy
+import re
+from typing import Any, NamedTuple
+
+Object = dict[str, Any]
+
+OLDEST_KUBERNETES = (1, 30)
+CLUSTER_WIDE_KINDS = {"ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"}
+DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+
+
+class Right(NamedTuple):
+    verb: str
+    group: str
+    resource: str
+    cluster_wide: bool = False
+
+    def review(self, namespace: str) -> Object:
+        resource, _, subresource = self.resource.partition("/")
+        attributes = {
+            "verb": self.verb,
+            "group": self.group,
+            "resource": resource,
+            "subresource": subresource,
+        }
+        return {
+            "apiVersion": "authorization.k8s.io/v1",
+            "kind": "SelfSubjectAccessReview",
+            "spec": {
+                "resourceAttributes": {**attributes, "namespace": "" if self.cluster_wide else namespace}
+            },
+        }
+
+
+def version_problem(git_version: str) -> str | None:
+    if tuple(map(int, re.findall(r"\d+", git_version)[:2])) < OLDEST_KUBERNETES:
+        return "The cluster runs Kubernetes {}; Sandgate needs {}.{} or later".format(
+            git_version, *OLDEST_KUBERNETES
+        )
+    return None
+
+
+def rights_needed(objects: list[Object], verify: bool) -> list[Right]:
+    # Helm keeps its revisions in Secrets.
+    rights = {Right(verb, "", "secrets") for verb in ("create", "list", "update")}
+    for item in objects:
+        resource = re.sub("y$", "ie", item["kind"].lower()) + "s"
+        group = item["apiVersion"].rpartition("/")[0]
+        rights |= {
+            Right(verb, group, resource, item["kind"] in CLUSTER_WIDE_KINDS)
+            for verb in ("create", "get", "patch")
+        }
+    if verify:
+        rights |= {Right("create", "", name) for name in ("pods", "pods/exec", "pods/portforward")}
+        rights.add(Right("get", "", "pods/log"))
+    return sorted(rights)
+
+
+def rights_problem(lacking: list[Right]) -> str | None:
+    if not lacking:
+        return None
+    message = "This user may not " + ", ".join(f"{right.verb} {right.resource}" for right in lacking)
+    if any(right.cluster_wide for right in lacking):
+        message += (
+            ". The admission policy needs cluster rights: ask for them, "
+            "or set admissionPolicy.enabled to false in sandgate_values"
+        )
+    return message
+
+
+def storage_class_problem(objects: list[Object], classes: list[Object]) -> str | None:
+    defaults = [
+        item for item in classes if item["metadata"].get("annotations", {}).get(DEFAULT_CLASS) == "true"
+    ]
+    for claim in (item for item in objects if item["kind"] == "PersistentVolumeClaim"):
+        wanted = claim["spec"].get("storageClassName")
+        if wanted not in [item["metadata"]["name"] for item in classes] and (wanted or not defaults):
+            absent = f"StorageClass {wanted!r}" if wanted else "default StorageClass"
+            return (
+                f"The cluster has no {absent} for the "
+                "egress broker's database. In sandgate_values, set egress.database.storageClass, "
+                "or use PostgreSQL through sandgate_database_url"
+            )
+    return None
+
+
+def trial_pod(objects: list[Object], host_path: str) -> Object:
+    """A pod with a sandbox's privileges, for the API server to judge in a dry run."""
+    template = next(item for item in objects if item["kind"] == "PodTemplate")
+    spec = copy.deepcopy(template["template"]["spec"])
+    spec.pop("serviceAccountName", None)
+    if host_path:
+        spec.setdefault("volumes", []).append({"name": "trial-storage", "hostPath": {"path": host_path}})
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "sandgate-trial-"}, "spec": spec}
+
+
+def pod_security_problem(namespace: str, refusal: str) -> str | None:
+    _, found, cause = refusal.partition("violates PodSecurity")
+    if not found:
+        return None
+    return (
+        f"Namespace {namespace} enforces Pod Security level{cause}\n"
+        f"Either label it pod-security.kubernetes.io/enforce=privileged, or lower what sandboxes need: "
+        "for `baseline`, store on a claim and set egress.lock to networkPolicy; "
+        "for `restricted`, also set sandbox.hardened to true, with a sandbox image that runs as uid 1000"
+    )

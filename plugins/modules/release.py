@@ -1,0 +1,110 @@
+"""Upgrades the Helm release only if something would change, since every upgrade adds a revision."""
+
+import json
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import yaml
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.programs import Failure, run
+from ..module_utils.target import TARGET_OPTION, Object, Target
+
+DOCUMENTATION = """
+module: release
+short_description: Install or upgrade the Helm release
+description:
+  - Compares the render with the live release and with the cluster's objects, and upgrades if either differs.
+  - A failed upgrade is rolled back. Works with Helm 3 and 4.
+extends_documentation_fragment: sandgate.sandgate.target
+options:
+  chart: {description: The chart's folder or reference., type: str, required: true}
+  chart_values: {description: The chart's values., type: dict, required: true}
+  timeout: {description: Seconds to wait for the release to be ready., type: int, default: 300}
+  restart: {description: Whether to restart the release's Deployments first., type: bool, default: false}
+"""
+
+
+def without_secrets(manifest: str) -> str:
+    objects = list(filter(None, yaml.safe_load_all(manifest)))
+    for item in objects:
+        for field in ("data", "stringData"):
+            if item["kind"] == "Secret" and field in item:
+                item[field] = dict.fromkeys(item[field], "(hidden)")
+    return yaml.safe_dump_all(objects)
+
+
+def drift(target: Target, manifest: str) -> str:
+    """What was changed in the cluster behind Helm's back. kubectl hides the values of Secrets."""
+    done = subprocess.run(
+        ["kubectl", *target.flags("--context"), "diff", "--server-side", "--force-conflicts", "--filename=-"],
+        input=manifest,
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode > 1:
+        raise Failure(f"kubectl diff: {done.stderr.strip()}")
+    return done.stdout
+
+
+def safety_flags() -> list[str]:
+    if run("helm", "version", "--short").startswith("v3."):
+        return ["--atomic"]
+    # Client-side apply, as in Helm 3, so that edits by hand cause no conflict.
+    return ["--rollback-on-failure", "--server-side=false"]
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            "target": TARGET_OPTION,
+            "chart": {"required": True},
+            "chart_values": {"type": "dict", "required": True},
+            "timeout": {"type": "int", "default": 300},
+            "restart": {"type": "bool", "default": False},
+        },
+        supports_check_mode=True,
+    )
+    params = module.params
+    try:
+        target = Target(**params["target"])
+
+        def upgrade(*flags: str) -> Object:
+            command = (
+                "upgrade",
+                "--install",
+                target.release,
+                params["chart"],
+                "--reset-values",
+                "--values=-",
+            )
+            release: Object = json.loads(
+                target.helm(*command, "--output=json", *flags, stdin=json.dumps(params["chart_values"]))
+            )
+            return release
+
+        with ThreadPoolExecutor() as pool:
+            rendering = pool.submit(upgrade, "--dry-run=server")
+            live = target.live_release()
+            wanted = rendering.result()
+        if params["restart"] and live and not module.check_mode:
+            for step in (["restart"], ["status", f"--timeout={params['timeout']}s"]):
+                target.kubectl("rollout", *step, "deployments", f"--selector={target.selector}")
+        before, after = live.get("manifest", ""), wanted["manifest"]
+        if before != after or live["info"]["status"] != "deployed":
+            diff = {"before": without_secrets(before), "after": without_secrets(after)}
+        elif drifted := drift(target, after):
+            diff = {"prepared": drifted}
+        else:
+            module.exit_json(changed=params["restart"])
+        if not module.check_mode:
+            wanted = upgrade(*safety_flags(), f"--timeout={params['timeout']}s")
+    except Failure as failure:
+        module.fail_json(str(failure))
+    module.exit_json(
+        changed=True, notes=wanted["info"].get("notes", ""), **({"diff": diff} if module._diff else {})
+    )
+
+
+if __name__ == "__main__":
+    main()

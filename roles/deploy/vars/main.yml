@@ -1,0 +1,25 @@
+---
+_deploy_chart: "{{ sandgate_chart or role_path | realpath | dirname | dirname ~ '/charts/sandgate' }}"
+_deploy_secret: "{{ _site_target.release }}-site"
+_deploy_pulls: "{{ sandgate_registry | length > 0 and sandgate_pull_username | length > 0 }}"
+# Preflight runs before the build, and renders with these.
+_deploy_unbuilt_images:
+  broker: registry.example.com/unbuilt:broker
+  services: registry.example.com/unbuilt:services
+_deploy_site_values:
+  images: "{{ sandgate_images or _images_built | default(_deploy_unbuilt_images) }}"
+  imagePullSecrets: "{{ [_deploy_secret ~ '-pull'] if _deploy_pulls else [] }}"
+  storage:
+    claim: "{{ sandgate_storage_claim | trim }}"
+    hostPath: "{{ sandgate_storage_host_path | trim }}"
+  apiKey:
+    existingSecret: "{{ _deploy_secret ~ '-api-key' if sandgate_api_key else '' }}"
+  egress:
+    database:
+      existingSecret: "{{ _deploy_secret ~ '-database' if sandgate_database_url else '' }}"
+_deploy_values: >-
+  {{ _deploy_site_values
+     | combine({'images': {'sandbox': sandgate_sandbox_image | trim}}, recursive=true)
+     | sandgate.sandgate.without_blanks
+     | combine(sandgate_values, recursive=true)
+     | sandgate.sandgate.with_route_keys(sandgate_route_keys.keys(), _deploy_secret ~ '-routes') }}

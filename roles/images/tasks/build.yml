@@ -1,0 +1,55 @@
+---
+- name: Build and push the images
+  module_defaults:
+    sandgate.sandgate.image:
+      registry:
+        name: "{{ sandgate_registry }}"
+        username: "{{ sandgate_registry_username }}"
+        password: "{{ sandgate_registry_password }}"
+        ca_file: "{{ sandgate_registry_ca_file }}"
+      architectures: "{{ sandgate_architectures }}"
+      python_version: "{{ sandgate_python_version }}"
+      storage_conf: "{{ sandgate_build_storage_conf }}"
+  block:
+    - name: Build and push the broker image
+      sandgate.sandgate.image:
+        name: broker
+        tag_prefix: lark-cli-{{ _images_lark_cli_version }}-
+        containerfile: "{{ _images_source }}/broker/Containerfile.broker"
+        base: "{{ sandgate_broker_base_image }}"
+        arguments:
+          LARK_CLI_VERSION: "{{ _images_lark_cli_version }}"
+        files:
+          lark-cli: "{{ _images_lark_cli.program }}"
+          entrypoint: "{{ _images_source }}/broker/entrypoint.py"
+          sandgate/__init__.py: "{{ _images_package }}/__init__.py"
+          sandgate/cli.py: "{{ _images_package }}/cli.py"
+          sandgate/podinit: "{{ _images_package }}/podinit"
+          sandgate/shim: "{{ _images_package }}/shim"
+          sandgate/sidecar: "{{ _images_package }}/sidecar"
+      register: _images_broker
+
+    - name: Build and push the services' libraries
+      sandgate.sandgate.image:
+        name: services
+        tag_prefix: libraries-
+        containerfile: "{{ _images_source }}/broker/Containerfile.libraries"
+        base: "{{ sandgate_services_base_image }}"
+        requirements: "{{ _images_source }}/requirements/services.txt"
+      register: _images_libraries
+
+    - name: Build and push the services image
+      sandgate.sandgate.image:
+        name: services
+        containerfile: "{{ _images_source }}/broker/Containerfile.services"
+        base: "{{ _images_libraries.reference }}"
+        files:
+          entrypoint: "{{ _images_source }}/broker/entrypoint.py"
+          sandgate: "{{ _images_package }}"
+      register: _images_services
+
+- name: Name the images by digest
+  ansible.builtin.set_fact:
+    _images_built:
+      broker: "{{ _images_broker.reference }}"
+      services: "{{ _images_services.reference }}"

@@ -1,0 +1,39 @@
+---
+- name: Create the state folder
+  ansible.builtin.file:
+    path: "{{ _local_cluster_node }}"
+    state: directory
+    mode: "0700"
+
+- name: Write the components' settings
+  ansible.builtin.template:
+    src: "{{ item }}.j2"
+    dest: "{{ _local_cluster_node }}/{{ item }}"
+    mode: "0600"
+  loop: [boot.sh, kubeadm.yaml, kubelet.yaml, containerd.toml, 10-bridge.conflist, registry.yaml, Corefile, storage.conf]
+  diff: false
+
+- name: Make the certificates and kubeconfigs
+  ansible.builtin.command:
+    cmd: "{{ item.run }}"
+    chdir: "{{ _local_cluster_node }}"
+    creates: "{{ item.makes }}"
+  loop:
+    - {makes: pki/sa.key, run: kubeadm init phase certs all --config kubeadm.yaml}
+    - {makes: scheduler.conf, run: kubeadm init phase kubeconfig all --config kubeadm.yaml --kubeconfig-dir .}
+    - {makes: kubeconfig, run: cp super-admin.conf kubeconfig}
+  loop_control:
+    label: "{{ item.makes }}"
+
+- name: Make the registry's login
+  ansible.builtin.command:
+    cmd: htpasswd -Bic htpasswd sandgate
+    stdin: "{{ _local_cluster_password }}"
+    chdir: "{{ _local_cluster_node }}"
+    creates: htpasswd
+  no_log: true
+
+- name: Start the node
+  sandgate.sandgate.local_node:
+    folder: "{{ _local_cluster_node }}"
+    ports: ["{{ sandgate_local_api_port }}", "{{ sandgate_local_registry_port }}"]

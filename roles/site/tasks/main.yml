@@ -1,0 +1,17 @@
+---
+- name: Refuse misspelt site variables
+  ansible.builtin.assert:
+    that: _site_misspelt | length == 0
+    fail_msg: "Unknown site variable: {{ _site_misspelt | join(', ') }}"
+    quiet: true
+  vars:
+    _site_specs: "{{ ['site', 'images', 'deploy', 'verify', 'local_cluster']
+      | map('regex_replace', '.+', '../../\\g<0>/meta/argument_specs.yml') | list }}"
+    _site_misspelt: "{{ query('ansible.builtin.varnames', '^sandgate_')
+      | sandgate.sandgate.misspelt(query('ansible.builtin.file', *_site_specs) | map('from_yaml')) }}"
+  tags: [always]
+
+- name: Read the Python version
+  ansible.builtin.setup:
+    gather_subset: ["!all", "!min", platform]
+  tags: [always]

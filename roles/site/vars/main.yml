@@ -1,0 +1,6 @@
+---
+_site_target:
+  kubeconfig: "{{ sandgate_kubeconfig }}"
+  context: "{{ sandgate_context | string | trim }}"
+  namespace: "{{ sandgate_namespace | string | trim }}"
+  release: "{{ sandgate_release | string | trim }}"

@@ -1,0 +1,2 @@
+---
+sandgate_report_folder: "{{ lookup('ansible.builtin.env', 'PWD') }}/sandgate-report"

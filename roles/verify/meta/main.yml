@@ -1,0 +1,3 @@
+---
+dependencies:
+  - sandgate.sandgate.site

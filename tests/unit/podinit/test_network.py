@@ -163,6 +163,8 @@ def test_ping_is_rejected(pod, cluster, family):
             return any(capture.recv(200).endswith(b"payload") for _ in range(100))
         return False
 
+    cluster.listen(family.canary, 80)
+    pod.connect(family.canary, 80)  # a new link takes a moment to find its neighbour
     assert canary_sees_ping()
     lock(pod, cluster)
     assert not canary_sees_ping()

@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from codecs import BOM_UTF8
 from collections.abc import Collection
 from typing import Annotated, Self
 
@@ -45,7 +46,7 @@ class Body(BaseModel):
     @classmethod
     def parse(cls, body: bytes) -> Self:
         try:
-            return cls.model_validate_json(body)
+            return cls.model_validate_json(body.removeprefix(BOM_UTF8))
         except ValidationError as error:
             problems = (
                 f"{'.'.join(map(str, problem['loc'])) or 'body'}: {problem['msg']}"

@@ -101,7 +101,7 @@ class Task:
         return self.max_total_tokens is not None and self.tokens_used >= self.max_total_tokens
 
     def add_tokens(self, count: int) -> None:
-        """Count LLM tokens. They are saved with the next audit flush and then reach every replica."""
+        """Count LLM tokens. They are saved with the task's next audit record, then reach every replica."""
         count = min(max(count, 0), 2**32)  # the figure comes from an upstream
         self.tokens_used += count
         self._unsaved_tokens += count

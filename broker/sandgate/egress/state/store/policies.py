@@ -1,4 +1,4 @@
-"""Tasks in the store. Every change locks the task clock first, so changes from all replicas form one order."""
+"""Tasks in the store. Every change locks the task clock first, which orders the changes of all replicas."""
 
 import secrets
 from collections.abc import Sequence

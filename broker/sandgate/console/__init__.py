@@ -1,0 +1,1 @@
+"""The operator commands. They speak HTTP to the egress broker and the provisioner, and nothing else."""

@@ -1,0 +1,160 @@
+"""The real commands against the real control API. The provisioner is a stand-in that serves one list."""
+
+import asyncio
+import json
+import os
+import signal
+import sys
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer as Server
+
+from sandgate.console import cli
+from tests.unit.state.replica import API_KEY, running
+
+
+@pytest.fixture
+def database_url(tmp_path):
+    return f"sqlite:///{tmp_path}/egress.db"
+
+
+@pytest.fixture(autouse=True)
+async def provisioner(monkeypatch):
+    async def sandboxes(request):
+        assert request.headers["X-API-Key"] == API_KEY
+        created_at = (datetime.now(UTC) - timedelta(hours=5)).isoformat()
+        details = {"status": "Running", "user_id": "user-1", "created_at": created_at}
+        return web.json_response({"sandboxes": [{"sandbox_id": name, **details} for name in ("a", "b")]})
+
+    application = web.Application()
+    application.router.add_get("/api/sandboxes", sandboxes)
+    async with Server(application) as server:
+        monkeypatch.setenv("SANDGATE_PROVISIONER_URL", str(server.make_url("/")))
+        monkeypatch.setenv("SANDGATE_API_KEY", API_KEY + "\n")
+        yield server
+
+
+@pytest.fixture
+async def broker(database_url, monkeypatch):
+    async with running(database_url) as replica:
+        monkeypatch.setenv("SANDGATE_EGRESS_URL", replica.url)
+        yield replica
+
+
+@pytest.fixture
+def sandgate(capsys):
+    async def run(command, *arguments, exit_code=0):
+        assert await asyncio.to_thread(getattr(cli, command), list(arguments)) == exit_code
+        return capsys.readouterr()
+
+    return run
+
+
+def words(text):
+    return [" ".join(line.split()) for line in text.splitlines()]
+
+
+async def test_show_and_allow(broker, sandgate):
+    task = await broker.task(allow_egress_hosts=["example.com"], llm=["openai"], max_total_tokens=9)
+    shown = words((await sandgate("policy", "show", "a")).out)
+    assert {"Host example.com", "LLM routes openai", "Models (any)", "Tokens 0 of 9"} <= set(shown)
+    allowed = json.loads((await sandgate("policy", "allow", "a", "--json", "*.example.org")).out)
+    assert allowed["allow_egress_hosts"] == ["example.com", "*.example.org"]
+    assert task.hosts.allows("www.example.org", 443)
+
+
+async def test_revoke_mentions_the_sidecar(broker, sandgate):
+    task, sidecar = await broker.task(), await broker.task("a.sidecar")
+    assert "sandgate policy revoke a.sidecar" in (await sandgate("policy", "revoke", "a")).out
+    assert (task.live, sidecar.live) == (False, True)
+    assert (await sandgate("policy", "revoke", "a.sidecar")).out == "Revoked a.sidecar.\n"
+    assert "no live policy" in (await sandgate("policy", "revoke", "a")).out
+
+
+async def test_errors_name_their_cause(broker, sandgate, monkeypatch):
+    await broker.register()
+    for arguments, cause in (
+        (("show", "b"), "task b has no live policy"),
+        (("show", "a/../b"), "task id"),
+        (("allow", "a", "*.com"), "*.com"),
+        (("show", "a", "--url", "egress:8081"), "must look like http://"),
+    ):
+        assert cause in (await sandgate("policy", *arguments, exit_code=1)).err
+    for key, cause in (("wrong", "does not accept SANDGATE_API_KEY"), ("", "SANDGATE_API_KEY is not set")):
+        monkeypatch.setenv("SANDGATE_API_KEY", key)
+        assert cause in (await sandgate("audit", "a", exit_code=1)).err
+
+
+async def test_the_key_does_not_go_through_a_proxy(broker, sandgate, provisioner, monkeypatch):
+    monkeypatch.setenv("http_proxy", str(provisioner.make_url("/")))
+    monkeypatch.setenv("no_proxy", "")
+    assert "has no audit records" in (await sandgate("audit", "a")).err
+
+
+async def test_audit_reads_every_page_and_filters(broker, sandgate):
+    task = await broker.task()
+    for _ in range(2500):
+        broker.record(task)
+    broker.record(task, "blocked.example.com", "deny", tool="search")
+    lines = (await sandgate("audit", "a", "--json")).out.splitlines()
+    assert [json.loads(line)["decision"] for line in lines] == ["allow"] * 2500 + ["deny"]
+    header, row = words((await sandgate("audit", "a", "--denied")).out)
+    assert header.startswith("TIME DECISION")
+    assert row.endswith("deny GET blocked.example.com:443 200 30 a reason tool=search")
+
+
+@pytest.mark.parametrize(
+    "arguments", [("audit", "a"), ("audit", "a", "--json"), ("status",), ("status", "--json")]
+)
+async def test_text_from_a_sandbox_stays_text(broker, sandgate, arguments):
+    broker.record(await broker.task(), "\x1b[2J\x9b\u202e\r\nforged[bold]", "deny")
+    lines = (await sandgate(*arguments)).out.split("\n")
+    assert all(line.isprintable() and not line.startswith("forged") for line in lines)
+    assert any("forged[bold]" in line for line in lines)
+
+
+async def test_follow_survives_a_restart_and_ends_cleanly(database_url):
+    async def next_host():
+        return json.loads(await asyncio.wait_for(process.stdout.readline(), 30))["host"]
+
+    async with running(database_url) as broker:
+        broker.record(await broker.task(), "first")
+        command = ("-m", "sandgate", "audit", "a", "--follow", "--json", "--url", broker.url)
+        pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.PIPE}
+        process = await asyncio.create_subprocess_exec(sys.executable, *command, env=os.environ, **pipes)
+        first = await next_host()
+    try:
+        assert b"trying again" in await asyncio.wait_for(process.stderr.readline(), 30)
+        async with running(database_url, control_address=broker.state.control_address) as broker:
+            broker.record(await broker.task(), "second")
+            assert (first, await next_host()) == ("first", "second")
+    finally:
+        process.send_signal(signal.SIGINT)
+    assert (await process.communicate(), process.returncode) == ((b"", b""), 130)
+
+
+async def test_status_joins_sandboxes_policies_and_denials(broker, sandgate):
+    task = await broker.task(allow_egress_hosts=["example.com"], llm=["openai"])
+    broker.record(task, "x.example.com", "deny")
+    broker.record(await broker.task("a.sidecar"), "y.example.com", "deny")
+    await broker.register("batch")
+    _, first, second, third = words((await sandgate("status")).out)
+    assert (
+        first
+        == "a user-1 Running 5h example.com, llm/openai x.example.com:443 (1), sidecar: y.example.com:443 (1)"
+    )
+    assert second == "b user-1 Running 5h (no access) -"
+    assert third.startswith("batch - (task only)")
+    report = json.loads((await sandgate("status", "--json")).out)
+    assert report["sandboxes"][0]["policy"]["recent_denials"] == [
+        {"host": "x.example.com", "port": 443, "count": 1}
+    ]
+
+
+async def test_status_without_the_broker_says_what_it_does_not_know(sandgate, provisioner):
+    result = await sandgate("status", "--url", str(provisioner.make_url("/")), exit_code=1)
+    assert "(unknown)" in result.out
+    assert "egress broker" in result.err
+    assert "(egress off)" in (await sandgate("status", "--url", "")).out

@@ -1,0 +1,63 @@
+"""A running State with a client for its control API."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import aiohttp
+
+from sandgate.egress.state import State
+
+API_KEY = "test-api-key"
+
+
+class Replica:
+    def __init__(self, state, session):
+        self.state = state
+        self.tasks = state.tasks
+        self.session = session
+        self.url = "http://{}:{}".format(*state.control_address)
+
+    async def call(self, method, path, body=None, expect=200, **query):
+        async with self.session.request(method, self.url + path, json=body, params=query) as response:
+            assert response.status == expect, await response.text()
+            return await response.json()
+
+    async def policy(self, method, task_id, body=None, **options):
+        return await self.call(method, f"/broker/tasks/{task_id}/policy", body, **options)
+
+    async def register(self, task_id="a", **policy):
+        return (await self.policy("POST", task_id, policy))["token"]
+
+    async def task(self, task_id="a", **policy):
+        return self.tasks.by_token(await self.register(task_id, **policy))
+
+    async def renew(self, *tasks, **options):
+        return (await self.call("POST", "/broker/renewals", {"tasks": tasks, **options}))["missing"]
+
+    async def audit(self, task_id="a", **query):
+        return await self.call("GET", f"/broker/tasks/{task_id}/audit", **query)
+
+    async def metrics(self):
+        async with self.session.get(self.url + "/metrics", headers={"X-API-Key": ""}) as response:
+            return await response.text()
+
+    def record(self, task, host="example.com", decision="allow", **extra):
+        self.state.audit.record(task, "GET", host, 443, decision, "a reason", 200, 10, 20, 0.0015, extra)
+
+
+@asynccontextmanager
+async def running(database_url, **settings):
+    defaults = {"api_key": API_KEY, "llm_routes": ["openai"], "mcp_routes": ["docs"], "audit_fd": None}
+    state = State(database_url=database_url, **{"control_address": ("127.0.0.1", 0), **defaults, **settings})
+    await state.start()
+    try:
+        async with aiohttp.ClientSession(headers={"X-API-Key": state.api_key}) as session:
+            yield Replica(state, session)
+    finally:
+        await state.stop()
+
+
+async def eventually(condition):
+    async with asyncio.timeout(30):
+        while not condition():
+            await asyncio.sleep(0.01)

@@ -1,0 +1,120 @@
+import asyncio
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
+
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+
+from sandgate.egress.state.store import migrate, policies, schema
+from sandgate.egress.state.store.database import Database
+from tests.unit.state.replica import eventually, running
+
+
+async def test_the_migrations_build_the_schema_that_the_code_uses(broker):
+    def differences(connection):
+        return compare_metadata(MigrationContext.configure(connection), schema.metadata)
+
+    assert await broker.state.database.write.run(differences) == []
+    assert ScriptDirectory(migrate.SCRIPTS).get_current_head() == schema.REVISION
+
+
+async def test_replicas_can_migrate_at_once(database_url):
+    with ExitStack() as stack:
+        replicas = [stack.enter_context(closing(Database(database_url))) for _ in range(6)]
+        await asyncio.gather(*(replica.migrate() for replica in replicas))
+        for replica in replicas:
+            assert await replica.read.run(policies.changes, 0) == (0, [])
+
+
+async def test_a_rolled_back_version_runs_on_a_newer_schema(broker, database_url):
+    token = await broker.register()
+    await broker.state.database.write.run(
+        sa.Connection.execute, sa.text("UPDATE alembic_version SET version_num='9999'")
+    )
+    async with running(database_url) as older:
+        assert older.tasks.by_token(token)
+
+
+async def test_a_store_restored_from_a_backup_wins_over_the_cache(broker):
+    def restore(connection):
+        connection.execute(schema.tasks.delete())
+        connection.execute(schema.clocks.update().values(value=0))
+
+    task = await broker.task()
+    await broker.state.database.write.run(restore)
+    await eventually(lambda: not task.live)
+    assert (await broker.task()).live
+
+
+async def test_long_ended_tasks_are_removed(broker, monkeypatch):
+    await broker.register("ended", ttl_seconds=1)
+    await broker.register("live", ttl_seconds=86_400)
+    later = policies.time() + 7200
+    monkeypatch.setattr(policies, "time", lambda: later)
+    await broker.state.database.write.run(policies.prune)
+    _, rows = await broker.state.database.read.run(policies.changes, 0)
+    assert [row.task_id for row in rows] == ["live"]
+
+
+async def test_a_database_crash_closes_access_and_loses_no_record(postgres):
+    async with running(postgres.new_database(), store_grace_seconds=2) as broker:
+        token = await broker.register()
+        task = broker.tasks.by_token(token)
+        postgres.crash()
+        try:
+            broker.record(task)
+            assert "unavailable" in (await broker.policy("DELETE", "a", expect=503))["error"]
+            await eventually(lambda: not task.live)
+            assert broker.tasks.by_token(token) is None
+            assert "policy store" in (await broker.call("GET", "/health", expect=503))["error"]
+            assert "sandgate_egress_store_up 0.0" in await broker.metrics()
+        finally:
+            postgres.start()
+        await eventually(lambda: broker.state.refusal is None and not broker.state.audit.buffered_records)
+        assert broker.tasks.by_token(token).live
+        assert len((await broker.audit())["records"]) == 1
+
+
+@asynccontextmanager
+async def relay(port):
+    """A path to the database that passes nothing while its event is clear."""
+    passing = asyncio.Event()
+    passing.set()
+
+    async def copy(reader, writer):
+        with closing(writer), suppress(ConnectionError):
+            while data := await reader.read(65536):
+                await passing.wait()
+                writer.write(data)
+
+    async def serve(client_reader, client_writer):
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        await asyncio.gather(copy(client_reader, writer), copy(reader, client_writer))
+
+    with closing(await asyncio.start_server(serve, "127.0.0.1", 0)) as server:
+        yield server.sockets[0].getsockname()[1], passing
+
+
+async def test_a_replica_that_is_cut_off_stops_and_then_learns_what_it_missed(postgres):
+    url = postgres.new_database()
+    async with (
+        running(url) as broker,
+        relay(postgres.port) as (port, passing),
+        running(url.replace(f":{postgres.port}/", f":{port}/"), store_grace_seconds=3) as cut_off,
+    ):
+        kept = await cut_off.register("kept", client_address="192.0.2.7")
+        revoked = await cut_off.register("revoked")
+        assert cut_off.tasks.by_address("192.0.2.7")
+        passing.clear()
+        try:
+            await broker.policy("DELETE", "revoked")
+            await eventually(lambda: cut_off.tasks.by_address("192.0.2.7") is None)
+            assert cut_off.tasks.by_token(kept)
+            await eventually(lambda: cut_off.state.refusal)
+            assert len(cut_off.tasks) == 0
+        finally:
+            passing.set()
+        await eventually(lambda: not cut_off.state.refusal)
+        assert cut_off.tasks.by_token(kept)
+        assert cut_off.tasks.by_token(revoked) is None

@@ -62,6 +62,7 @@ class Route(BaseModel):
 class LlmRoute(Route):
     preset: PresetName | None = None
     allow_paths: tuple[str, ...] = ()
+    allow_provider_fetch: bool = False
 
     @model_validator(mode="before")
     @classmethod

@@ -1,0 +1,71 @@
+"""Where a client puts its token, and which headers cross the broker."""
+
+from sandgate.egress.exchange import Headers
+from sandgate.egress.routes.masking import Mask
+
+TOKEN_HEADERS = (b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key")
+JSON_TYPE = (b"content-type", b"application/json")
+
+_NOT_SENT = frozenset(
+    [
+        *TOKEN_HEADERS,
+        b"cookie",
+        # These would let a client get a key back in a form that cannot be masked.
+        *(b"accept-encoding", b"accept-charset", b"range", b"if-range"),
+        # These would change the method, path or host after it was checked.
+        *(b"x-http-method-override", b"x-http-method", b"x-method-override"),
+        *(b"x-original-url", b"x-original-uri", b"x-rewrite-url", b"x-host", b"x-real-ip", b"forwarded"),
+        # These would choose another of the key's accounts.
+        *(b"openai-organization", b"openai-project", b"anthropic-workspace-id", b"x-dashscope-workspace"),
+    ]
+)
+_NOT_RETURNED = frozenset([b"set-cookie", b"alt-svc", b"content-encoding"])
+
+
+def header(headers: Headers, wanted: bytes) -> bytes | None:
+    for name, value in headers:
+        if name == wanted:
+            return value
+    return None
+
+
+def offered_tokens(headers: Headers, places: tuple[bytes, ...]) -> list[bytes]:
+    """Without any scheme. A client may fill one place with its token and another with a placeholder."""
+    return list(
+        {name: value.strip().rpartition(b" ")[2] for name, value in headers if name in places}.values()
+    )
+
+
+def request_headers(headers: Headers, token: bytes, key_header: bytes) -> Headers:
+    """Some servers read an underscore in a name as a hyphen."""
+    return [
+        (name, value)
+        for name, value in headers
+        if (plain := name.replace(b"_", b"-")) not in _NOT_SENT
+        and not plain.startswith(b"x-forwarded-")
+        and name != key_header
+        and token not in value
+        and token not in name
+    ]
+
+
+def as_json(headers: Headers) -> Headers:
+    """What was checked as UTF-8 JSON must not be read as a form, or in another character set."""
+    return [*(pair for pair in headers if pair[0] not in (b"content-type", b"content_type")), JSON_TYPE]
+
+
+def reply_headers(headers: Headers, mask: Mask) -> Headers:
+    kept = [pair for pair in headers if pair[0] not in _NOT_RETURNED]
+    everything = b"\n".join(map(b"\n".join, kept))
+    if mask.apply(everything) == everything:
+        return kept
+    return [(mask.apply(name), mask.apply(value)) for name, value in kept]
+
+
+def content_codings(headers: Headers) -> list[bytes]:
+    listed = b",".join([value for name, value in headers if name == b"content-encoding"]).lower()
+    return [coding for coding in listed.replace(b",", b" ").split() if coding != b"identity"]
+
+
+def is_event_stream(headers: Headers) -> bool:
+    return (header(headers, b"content-type") or b"").lower().startswith(b"text/event-stream")

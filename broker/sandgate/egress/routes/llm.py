@@ -1,0 +1,153 @@
+"""Serves /llm/<route>/…"""
+
+from math import ceil
+from time import monotonic
+from typing import Any
+
+from sandgate.egress.exchange import Exchange, Reply, UpstreamError
+from sandgate.egress.routes import llm_request
+from sandgate.egress.routes.budgets import Bodies, TokenHolds
+from sandgate.egress.routes.config import LlmRoute
+from sandgate.egress.routes.fetches import check_fetches
+from sandgate.egress.routes.headers import as_json, header, is_event_stream
+from sandgate.egress.routes.keys import Key
+from sandgate.egress.routes.paths import PathRules, stays_below_base
+from sandgate.egress.routes.presets import PRESETS
+from sandgate.egress.routes.refusal import Refusal, quoted
+from sandgate.egress.routes.relay import relay
+from sandgate.egress.routes.upstream import Call, Upstream
+from sandgate.egress.routes.usage import BYTES_PER_TOKEN, BodyMeter, EventMeter, Usage
+from sandgate.egress.state import Task
+
+USUAL_OUTPUT_TOKENS = 4096
+_BILLED_BY_TOKEN = ("/completions", "/messages", "/responses", "/compact", "/embeddings")
+
+
+class Llm:
+    def __init__(self, name: str, route: LlmRoute, bodies: Bodies, holds: TokenHolds) -> None:
+        self.name = name
+        self.route = route
+        self.upstream = Upstream(f"llm.{name}", route)
+        self.bodies = bodies
+        self.holds = holds
+        self._paths = PathRules(PRESETS[route.preset].paths + route.allow_paths)
+
+    def allows(self, task: Task, exchange: Exchange) -> bool:
+        model = exchange.details.get("model")
+        return self.name in task.llm and (
+            model is None or task.llm_models is None or model in task.llm_models
+        )
+
+    async def serve(self, call: Call) -> None:
+        method = call.exchange.method
+        if not stays_below_base(call.path):
+            raise Refusal(400, "the path could leave the route", quoted(call.path))
+        if not self._paths.allow(method, call.path):
+            advice = f"{method} {quoted(call.path)}; an operator can add it to the route's allow_paths"
+            raise Refusal(403, "path not allowed", advice)
+        await LlmCall(self, call, self.upstream.key()).run()
+
+
+class LlmCall:
+    """One request, from its body to its bill."""
+
+    __slots__ = (
+        "_billed",
+        "_call",
+        "_held",
+        "_hide_usage",
+        "_key",
+        "_llm",
+        "_output_limit",
+        "_request_bytes",
+        "_sent_at",
+    )
+
+    def __init__(self, llm: Llm, call: Call, key: Key) -> None:
+        self._llm = llm
+        self._call = call
+        self._key = key
+        self._billed = call.exchange.method == "POST" and call.path.endswith(_BILLED_BY_TOKEN)
+        self._hide_usage = False
+        self._held = 0
+        self._request_bytes = 0
+        self._output_limit: int | None = None
+        self._sent_at: float | None = None
+
+    async def run(self) -> None:
+        usage = Usage()
+        try:
+            reply = await self._llm.bodies.read(self._call, self._send)
+            self._billed &= reply.status < 300
+            meter = (
+                EventMeter(usage, self._hide_usage) if is_event_stream(reply.headers) else BodyMeter(usage)
+            )
+            await relay(self._call.exchange, reply, reply.headers, self._key.mask, meter)
+        finally:
+            self._settle(usage)
+
+    async def _send(self, body: bytes) -> Reply:
+        call, upstream = self._call, self._llm.upstream
+        headers = call.exchange.headers
+        if body and (self._billed or b"json" in (header(headers, b"content-type") or b"json").lower()):
+            headers = as_json(headers)
+            body = self._checked(llm_request.parse_request(body), body)
+        elif body:
+            self._checked({}, body)
+        await self._take_turn()
+        token = call.token.decode()
+        query = "&".join(
+            pair for pair in (upstream.query, *call.query.split("&")) if pair and token not in pair
+        )
+        target = upstream.path.rstrip("/") + call.path + (f"?{query}" if query else "")
+        self._sent_at = monotonic()
+        try:
+            return await upstream.send(call, self._key, target.encode("latin-1"), headers, body)
+        except UpstreamError:
+            self._billed = False
+            raise
+
+    def _checked(self, request: dict[str, Any], body: bytes) -> bytes:
+        """The body to send, if the task may send it."""
+        call, task = self._call, self._call.task
+        if isinstance(model := request.get("model"), str):
+            call.exchange.details["model"] = model
+        if task.llm_models is not None:
+            llm_request.check_models(request, call.query, task.llm_models)
+        if task.max_total_tokens is not None:
+            llm_request.check_countable(request)
+        if not self._llm.route.allow_provider_fetch:
+            check_fetches(request, task.hosts)
+        self._request_bytes = len(body)
+        self._output_limit = 0 if call.path.endswith("/embeddings") else llm_request.output_limit(request)
+        if call.path.endswith("/completions") and (asking := llm_request.asking_for_usage(request, body)):
+            self._hide_usage = True
+            return asking
+        return body
+
+    async def _take_turn(self) -> None:
+        task = self._call.task
+        if task.max_total_tokens is not None and self._call.exchange.method != "GET":
+            output = USUAL_OUTPUT_TOKENS if self._output_limit is None else self._output_limit
+            tokens = self._request_bytes // BYTES_PER_TOKEN + output
+            await self._llm.holds.take(task, tokens)
+            self._held = tokens
+        if wait := task.admit_request():
+            limit = f"requests_per_minute is {task.requests_per_minute}"
+            raise Refusal(429, "request rate cap reached", limit, [(b"retry-after", b"%d" % ceil(wait))])
+
+    def _settle(self, usage: Usage) -> None:
+        exchange, task = self._call.exchange, self._call.task
+        if self._sent_at is not None and (usage.final or self._billed) and exchange.method == "POST":
+            seconds = monotonic() - self._sent_at
+            tokens = (
+                usage.reported()
+                if usage.final
+                else usage.estimate(self._request_bytes, seconds, self._output_limit)
+            )
+            task.add_tokens(tokens.input + tokens.output)
+            exchange.details.update(input_tokens=tokens.input, output_tokens=tokens.output)
+            if tokens.estimated:
+                exchange.details["tokens_estimated"] = True
+        if self._held:
+            self._llm.holds.release(task, self._held)

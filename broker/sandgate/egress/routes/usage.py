@@ -1,0 +1,127 @@
+"""Reads token counts out of an LLM's reply as it passes."""
+
+import json
+import re
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import orjson
+
+from sandgate.egress.routes.events import EventBuffer, fields_of, split_events
+
+BYTES_PER_TOKEN = 3  # English takes about 4, so an estimate errs high
+UNSEEN_TOKENS_PER_SECOND = 100  # a model may think, or write a reply that is not streamed, out of sight
+KEPT_BYTES = 1 << 20
+
+_USAGE = re.compile(rb'"usage"\s*:\s*(?=\{)')
+_WRITTEN_TEXT = re.compile(
+    rb'"(?:content|reasoning_content|text|delta|thinking|partial_json|arguments)": ?"((?:[^"\\]++|\\.)*+)'
+)
+_INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_COUNTS = (*_INPUT_COUNTS, "prompt_tokens", "output_tokens", "completion_tokens", "total_tokens")
+
+
+class Tokens(NamedTuple):
+    input: int
+    output: int
+    estimated: bool
+
+
+class Usage:
+    """Counts in the forms of Chat Completions, Responses and Messages. In a stream they are running totals."""
+
+    __slots__ = ("_counts", "final", "written_bytes")
+
+    def __init__(self) -> None:
+        self._counts: dict[str, int] = {}
+        self.final = False
+        self.written_bytes = 0
+
+    def read(self, message: Any) -> None:
+        if not isinstance(message, dict):
+            return
+        for holder in (message, message.get("response"), message.get("message")):
+            if isinstance(holder, dict) and isinstance(usage := holder.get("usage"), dict):
+                for name in _COUNTS:
+                    if isinstance(count := usage.get(name), int) and count >= self._counts.get(name, 0):
+                        self._counts[name] = count
+                self.final = any(self._counts.values()) and message.get("type") != "message_start"
+
+    def reported(self) -> Tokens:
+        count = self._counts.get
+        read = count("prompt_tokens") or sum(count(name, 0) for name in _INPUT_COUNTS)
+        written = count("completion_tokens") or count("output_tokens", 0)
+        # Some providers count reasoning only in the total.
+        return Tokens(read, max(written, count("total_tokens", 0) - read), estimated=False)
+
+    def estimate(self, request_bytes: int, seconds: float, output_limit: int | None) -> Tokens:
+        """For a reply that ended without final counts, which the provider bills all the same."""
+        reported = self.reported()
+        written = max(-(-self.written_bytes // BYTES_PER_TOKEN), int(seconds * UNSEEN_TOKENS_PER_SECOND))
+        return Tokens(
+            reported.input or request_bytes // BYTES_PER_TOKEN,
+            max(reported.output, written if output_limit is None else min(written, output_limit)),
+            estimated=True,
+        )
+
+
+class EventMeter:
+    """Passes a stream on. `hide_usage` drops the closing chunk that only the broker asked for."""
+
+    __slots__ = ("_events", "_hide_usage", "_usage")
+
+    def __init__(self, usage: Usage, hide_usage: bool) -> None:
+        self._usage = usage
+        self._hide_usage = hide_usage
+        self._events = EventBuffer()
+
+    def feed(self, piece: bytes) -> bytes:
+        return self._read(self._events.feed(piece))
+
+    def finish(self) -> bytes:
+        return self._read(self._events.finish())
+
+    def _read(self, events: bytes) -> bytes:
+        if written := sum(map(len, _WRITTEN_TEXT.findall(events))):
+            self._usage.written_bytes += written
+            self._usage.final = False
+        if not _USAGE.search(events):
+            return events
+        return b"".join(event for event in split_events(events) if not self._take_usage(event))
+
+    def _take_usage(self, event: bytes) -> bool:
+        """Reads an event's counts, and says whether the event is to be dropped."""
+        if not _USAGE.search(event):
+            return False
+        try:
+            message = orjson.loads(fields_of(event).get(b"data", b""))
+        except orjson.JSONDecodeError:
+            return False
+        self._usage.read(message)
+        return self._hide_usage and isinstance(message, dict) and message.get("choices") == []
+
+
+class BodyMeter:
+    """Passes on a reply that is one document. Of a large one it keeps the end, where the counts are."""
+
+    __slots__ = ("_tail", "_usage")
+
+    def __init__(self, usage: Usage) -> None:
+        self._usage = usage
+        self._tail = bytearray()
+
+    def feed(self, piece: bytes) -> bytes:
+        self._usage.written_bytes += len(piece)
+        self._tail += piece
+        del self._tail[:-KEPT_BYTES]
+        return piece
+
+    def finish(self) -> bytes:
+        try:
+            self._usage.read(orjson.loads(self._tail))
+        except orjson.JSONDecodeError:
+            if starts := [found.end() for found in _USAGE.finditer(self._tail)]:
+                with suppress(ValueError, RecursionError):
+                    usage, _ = json.JSONDecoder().raw_decode(self._tail[starts[-1] :].decode())
+                    self._usage.read({"usage": usage})
+        return b""

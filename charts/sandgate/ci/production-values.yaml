@@ -1,0 +1,36 @@
+---
+images:
+  broker: registry.example.com/sandgate/broker:0.1.0
+  services: registry.example.com/sandgate/services:0.1.0
+imagePullSecrets: [registry]
+storage:
+  claim: deer-flow-deer-flow-home
+lark:
+  denyCommands: [mail +send, drive +delete]
+provisioner:
+  replicas: 2
+egress:
+  replicas: 2
+  database:
+    existingSecret: sandgate-database
+  allowHosts: [packages.example.com, "*.docs.example.com"]
+  llm:
+    openai:
+      preset: openai
+      keySecret: {name: llm-keys, key: openai}
+    claude:
+      preset: anthropic
+      keySecret: {name: llm-keys, key: anthropic}
+      grantByDefault: false
+  mcp:
+    docs:
+      upstream: https://mcp.example.com/mcp
+      keySecret: {name: mcp-keys, key: docs}
+      caConfigMap: {name: private-ca, key: ca.crt}
+      tools: [search]
+  llmLimits:
+    maxTotalTokens: 5000000
+monitoring:
+  serviceMonitor: true
+  alerts: true
+  dashboard: true

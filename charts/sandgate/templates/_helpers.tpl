@@ -1,0 +1,131 @@
+{{/* The live value of a generated key, else a new one; in base64. Takes (list $ secret key). */}}
+{{- define "sandgate.keptKey" -}}
+{{- $live := lookup "v1" "Secret" (first .).Release.Namespace (index . 1) -}}
+{{- dig "data" (last .) "" $live | default (randAlphaNum 48 | b64enc) -}}
+{{- end }}
+
+{{- define "sandgate.apiKeyEnv" -}}
+- name: SANDGATE_API_KEY
+  valueFrom:
+    secretKeyRef:
+      name: {{ include "sandgate.apiKeySecret" . | quote }}
+      key: {{ include "sandgate.apiKeySecretKey" . | quote }}
+{{- end }}
+
+{{- define "sandgate.egressUrlEnv" -}}
+{{- if .Values.egress.enabled -}}
+- name: SANDGATE_EGRESS_URL
+  value: http://{{ include "sandgate.egress" . }}:8081
+{{- end }}
+{{- end }}
+
+{{- define "sandgate.env" -}}
+{{- range $name, $value := . }}
+- name: {{ $name | quote }}
+  value: {{ $value | quote }}
+{{- end }}
+{{- end }}
+
+{{/* Takes (list $ image). */}}
+{{- define "sandgate.image" -}}
+image: {{ get (first .).Values.images (last .) | quote }}
+imagePullPolicy: {{ (first .).Values.images.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}
+
+{{/* A container's security context with nothing to spare. Takes (list uid gid). */}}
+{{- define "sandgate.unprivileged" -}}
+runAsNonRoot: true
+runAsUser: {{ first . | int64 }}
+runAsGroup: {{ last . | int64 }}
+readOnlyRootFilesystem: true
+allowPrivilegeEscalation: false
+capabilities:
+  drop: [ALL]
+{{- end }}
+
+{{- define "sandgate.pullSecrets" -}}
+{{- with .Values.imagePullSecrets -}}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ . | quote }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* The operator's labels cannot displace those that selectors rely on. Takes (list $ component). */}}
+{{- define "sandgate.allPodLabels" -}}
+{{- merge (include "sandgate.podLabels" . | fromYaml) (get (first .).Values (last .)).podLabels | toYaml -}}
+{{- end }}
+
+{{/* Where a component's pods run. Takes (list $ component). */}}
+{{- define "sandgate.placement" -}}
+{{- $root := first . -}}
+{{- $values := get $root.Values (last .) -}}
+{{- range $key := list "nodeSelector" "tolerations" "priorityClassName" "affinity" }}
+{{- if get $values $key }}
+{{ pick $values $key | toYaml }}
+{{- end }}
+{{- end }}
+{{- if not $values.affinity }}
+affinity:
+  {{- $isSandbox := eq (last .) "sandbox" }}
+  {{ ternary "podAffinity" "podAntiAffinity" $isSandbox }}:
+    preferredDuringSchedulingIgnoredDuringExecution:
+      - weight: 100
+        podAffinityTerm:
+          topologyKey: kubernetes.io/hostname
+          {{- if $isSandbox }}
+          namespaces: [{{ $root.Values.gateway.namespace | default $root.Release.Namespace | quote }}]
+          {{- end }}
+          labelSelector:
+            matchLabels:
+              {{- ternary (toYaml $root.Values.gateway.podLabels) (include "sandgate.selector" .) $isSandbox | nindent 14 }}
+{{- end }}
+{{- end }}
+
+{{/* Takes (list $ component name). */}}
+{{- define "sandgate.disruptionBudget" -}}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "sandgate.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "sandgate.selector" (initial .) | nindent 6 }}
+{{- end }}
+
+{{/* A NetworkPolicy peer. Takes (list $ component). */}}
+{{- define "sandgate.peer" -}}
+- podSelector:
+    matchLabels:
+      {{- include "sandgate.selector" . | nindent 6 }}
+{{- end }}
+
+{{- define "sandgate.gatewayPeers" -}}
+- podSelector:
+    matchLabels:
+      {{- toYaml .Values.gateway.podLabels | nindent 6 }}
+  {{- with .Values.gateway.namespace }}
+  namespaceSelector:
+    matchLabels:
+      kubernetes.io/metadata.name: {{ . | quote }}
+  {{- end }}
+{{- with .Values.networkPolicy.extraClients }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{/* The operator's routes and verification's canary route, as YAML: {llm: {name: route}, mcp: {…}}. */}}
+{{- define "sandgate.routes" -}}
+{{- $canary := dict
+  "preset" "openai"
+  "upstream" (printf "http://%s:8080/v1" (include "sandgate.canaryHost" .))
+  "allow_plain_http" true
+  "grantByDefault" false
+  "keySecret" (dict "name" (include "sandgate.canary" .) "key" "key") -}}
+{{- dict "llm" (set (deepCopy .Values.egress.llm) "sandgate-canary" $canary) "mcp" .Values.egress.mcp | toYaml -}}
+{{- end }}

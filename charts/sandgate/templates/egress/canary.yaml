@@ -1,0 +1,23 @@
+{{- if .Values.egress.enabled }}
+{{- /* Verification starts the pod behind this Service, and plays an LLM provider that expects this key. */}}
+{{- $name := include "sandgate.canary" . }}
+{{- $metadata := include "sandgate.metadata" (list . "canary" $name) }}
+apiVersion: v1
+kind: Service
+metadata:
+  {{- $metadata | nindent 2 }}
+spec:
+  type: ClusterIP
+  publishNotReadyAddresses: true
+  selector:
+    {{- include "sandgate.selector" (list . "canary") | nindent 4 }}
+  ports:
+    - {name: http, port: 8080}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- $metadata | nindent 2 }}
+data:
+  key: {{ include "sandgate.keptKey" (list . $name "key") | quote }}
+{{- end }}

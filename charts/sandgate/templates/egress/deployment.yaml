@@ -1,0 +1,120 @@
+{{- if .Values.egress.enabled }}
+{{- $name := include "sandgate.egress" . }}
+{{- $component := list . "egress" }}
+{{- $postgres := .Values.egress.database.existingSecret }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "sandgate.metadata" (append $component $name) | nindent 2 }}
+spec:
+  replicas: {{ .Values.egress.replicas }}
+  strategy:
+    {{- if $postgres }}
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 100%}
+    {{- else }}
+    # The SQLite claim attaches to one node at a time.
+    type: Recreate
+    {{- end }}
+  selector:
+    matchLabels:
+      {{- include "sandgate.selector" $component | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "sandgate.allPodLabels" $component | nindent 8 }}
+      annotations:
+        checksum/config: {{ include "sandgate.egress.config" . | sha256sum | quote }}
+        {{- with .Values.egress.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 35
+      securityContext:
+        fsGroup: 1000
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: {type: RuntimeDefault}
+      # An allowed name must mean itself, not a Service that the search path makes of it.
+      dnsConfig:
+        options:
+          - {name: ndots, value: "1"}
+      {{- include "sandgate.pullSecrets" . | nindent 6 }}
+      {{- include "sandgate.placement" $component | trim | nindent 6 }}
+      containers:
+        - name: egress
+          {{- include "sandgate.image" (list . "services") | nindent 10 }}
+          args: [egress, --config, /etc/sandgate/egress.yaml]
+          env:
+            {{- include "sandgate.apiKeyEnv" . | nindent 12 }}
+            {{- if $postgres }}
+            - name: SANDGATE_DATABASE_URL
+              valueFrom:
+                secretKeyRef: {name: {{ $postgres | quote }}, key: url}
+            {{- end }}
+          ports:
+            - {name: proxy, containerPort: 8080}
+            - {name: api, containerPort: 8081}
+            - {name: canary, containerPort: 8082}
+          startupProbe:
+            httpGet: {path: /health, port: api}
+            periodSeconds: 1
+            failureThreshold: 120
+          readinessProbe:
+            httpGet: {path: /health, port: api}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          # Not /health: a restart does not bring a database back, and would lose the buffered records.
+          livenessProbe:
+            httpGet: {path: /metrics, port: api}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          {{- if $postgres }}
+          lifecycle:
+            # Keeps accepting until every node has dropped this endpoint.
+            preStop:
+              sleep: {seconds: 2}
+          {{- end }}
+          resources:
+            {{- toYaml .Values.egress.resources | nindent 12 }}
+          securityContext:
+            {{- include "sandgate.unprivileged" (list 1000 1000) | nindent 12 }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/sandgate, readOnly: true}
+            # No subPath, so that a changed Secret reaches the running pod.
+            - {name: keys, mountPath: /keys, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+            {{- if not $postgres }}
+            - {name: database, mountPath: /var/lib/sandgate}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap:
+            name: {{ $name }}
+        - name: keys
+          projected:
+            defaultMode: 288 # 0440
+            sources:
+              {{- range $kind, $routes := include "sandgate.routes" . | fromYaml }}
+              {{- range $route, $settings := $routes }}
+              {{- with $settings.keySecret }}
+              - secret:
+                  name: {{ .name | quote }}
+                  items:
+                    - {key: {{ .key | quote }}, path: {{ $kind }}/{{ $route }}/key}
+              {{- end }}
+              {{- with $settings.caConfigMap }}
+              - configMap:
+                  name: {{ .name | quote }}
+                  items:
+                    - {key: {{ .key | quote }}, path: {{ $kind }}/{{ $route }}/ca.crt}
+              {{- end }}
+              {{- end }}
+              {{- end }}
+        - name: tmp
+          emptyDir: {}
+        {{- if not $postgres }}
+        - name: database
+          persistentVolumeClaim:
+            claimName: {{ $name }}
+        {{- end }}
+{{- end }}

@@ -1,0 +1,3 @@
+{{- if .Values.egress.enabled }}
+{{ include "sandgate.disruptionBudget" (list . "egress" (include "sandgate.egress" .)) }}
+{{- end }}

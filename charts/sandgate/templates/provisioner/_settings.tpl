@@ -1,0 +1,53 @@
+{{/* As sandgate/provisioner/settings.py reads it. */}}
+{{- define "sandgate.provisioner.settings" -}}
+namespace: {{ .Release.Namespace | quote }}
+release: {{ .Release.Name | quote }}
+pod_template: {{ include "sandgate.sandbox" . }}
+lark_mode: {{ .Values.lark.mode }}
+service_type: {{ .Values.sandbox.service.type }}
+{{- with .Values.provisioner }}
+max_sandboxes: {{ int64 .maxSandboxes }}
+max_sandboxes_per_user: {{ int64 .maxSandboxesPerUser }}
+max_age_seconds: {{ int64 .maxAgeSeconds }}
+reap_interval_seconds: {{ int64 .reapIntervalSeconds }}
+start_wait_seconds: {{ int64 .startWaitSeconds }}
+{{- end }}
+{{- with .Values.storage }}
+storage:
+  gateway_path: {{ .gatewayPath | default .hostPath | default "/app/backend/.deer-flow" | clean | quote }}
+  sub_path: {{ ternary "" .claimSubPath (empty .claim) | quote }}
+  skills_claim: {{ not (empty .skillsClaim) }}
+{{- end }}
+folder_maker:
+  {{- include "sandgate.sandbox.folderMaker" . | nindent 2 }}
+{{- if .Values.egress.enabled }}
+{{- $routes := include "sandgate.routes" . | fromYaml }}
+{{- $policy := dict "allow_egress_hosts" .Values.egress.allowHosts }}
+{{- range $kind, $named := $routes }}
+  {{- $granted := list }}
+  {{- range $name, $route := $named }}
+    {{- if dig "grantByDefault" true $route }}{{ $granted = append $granted $name }}{{ end }}
+  {{- end }}
+  {{- $_ := set $policy $kind $granted }}
+{{- end }}
+{{- range $value, $field := dict "models" "llm_models" "requestsPerMinute" "requests_per_minute" "maxTotalTokens" "max_total_tokens" }}
+  {{- with get $.Values.egress.llmLimits $value }}{{ $_ := set $policy $field . }}{{ end }}
+{{- end }}
+egress:
+  service: {{ include "sandgate.egress" . }}
+  policy_lease_seconds: {{ int64 .Values.egress.policyLeaseSeconds }}
+  address_lease_seconds: {{ int64 .Values.egress.addressLeaseSeconds }}
+  lark_hosts: {{ toJson .Values.lark.hosts }}
+  default_policy: {{ toJson $policy }}
+  llm_presets:
+    {{- range $name, $route := $routes.llm }}
+    {{ $name | quote }}: {{ $route.preset | default "openai-compatible" }}
+    {{- end }}
+  {{- with $routes.mcp }}
+  mcp_transports:
+    {{- range $name, $route := . }}
+    {{ $name | quote }}: {{ $route.transport | default "http" }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,1 @@
+{{ include "sandgate.disruptionBudget" (list . "provisioner" (include "sandgate.provisioner" .)) }}

@@ -1,0 +1,9 @@
+{{- if not .Values.apiKey.existingSecret }}
+{{- $name := include "sandgate.apiKeySecret" . }}
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "sandgate.metadata" (list . "provisioner" $name) | nindent 2 }}
+data:
+  api-key: {{ include "sandgate.keptKey" (list . $name "api-key") | quote }}
+{{- end }}

@@ -1,0 +1,34 @@
+{{- /* What the schema cannot say, or cannot say clearly. Renders nothing. */ -}}
+{{- range $image := list "broker" "services" }}
+  {{- if not (get $.Values.images $image) }}
+    {{- fail (printf "images.%s is required: build it with playbooks/deploy.yml, or name a published one" $image) }}
+  {{- end }}
+{{- end }}
+{{- with .Values.storage }}
+  {{- if eq (empty .claim) (empty .hostPath) }}
+    {{- fail "set exactly one of storage.claim and storage.hostPath" }}
+  {{- end }}
+  {{- if and .skillsClaim (eq .skillsClaim .claim) }}
+    {{- fail "storage.skillsClaim must differ from storage.claim: it is mounted whole, so every user's credentials would be in every sandbox" }}
+  {{- end }}
+{{- end }}
+{{- if not (regexMatch "^[a-z][a-z0-9-]{0,50}$" (include "sandgate.fullname" .)) }}
+  {{- fail (printf "the release name gives %q, which cannot start a Service name: use at most 51 letters, digits and hyphens, a letter first" (include "sandgate.fullname" .)) }}
+{{- end }}
+{{- with .Values.egress }}
+  {{- if .enabled }}
+    {{- if and (gt (int .replicas) 1) (not .database.existingSecret) }}
+      {{- fail "egress.replicas above 1 needs PostgreSQL: set egress.database.existingSecret" }}
+    {{- end }}
+    {{- if hasKey .llm "sandgate-canary" }}
+      {{- fail "egress.llm.sandgate-canary is reserved for verification" }}
+    {{- end }}
+    {{- range $lease := list "policyLeaseSeconds" "addressLeaseSeconds" }}
+      {{- if lt (int (get $.Values.egress $lease)) (mul 3 $.Values.provisioner.reapIntervalSeconds) }}
+        {{- fail (printf "egress.%s must be at least three times provisioner.reapIntervalSeconds, or it lapses between renewals" $lease) }}
+      {{- end }}
+    {{- end }}
+  {{- else if or .allowHosts .llm .mcp }}
+    {{- fail "egress.allowHosts, egress.llm and egress.mcp need egress.enabled: nothing would enforce or serve them" }}
+  {{- end }}
+{{- end }}

@@ -1,22 +1,24 @@
 import asyncio
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
 
+import pytest
 import sqlalchemy as sa
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
-from alembic.script import ScriptDirectory
 
-from sandgate.egress.state.store import migrate, policies, schema
+from sandgate.egress.state import StartError
+from sandgate.egress.state.store import migrations, policies, schema
 from sandgate.egress.state.store.database import Database
 from tests.unit.state.replica import eventually, running
 
 
 async def test_the_migrations_build_the_schema_that_the_code_uses(broker):
-    def differences(connection):
-        return compare_metadata(MigrationContext.configure(connection), schema.metadata)
+    def shape(table):
+        columns = {(c.name, c.type.python_type, c.nullable, c.primary_key) for c in table.columns}
+        return columns, {(index.name, *index.columns.keys()) for index in table.indexes}
 
-    assert await broker.state.database.write.run(differences) == []
-    assert ScriptDirectory(migrate.SCRIPTS).get_current_head() == schema.REVISION
+    built = sa.MetaData()
+    await broker.state.database.write.run(built.reflect)
+    for name, table in schema.metadata.tables.items():
+        assert shape(built.tables[name]) == shape(table)
 
 
 async def test_replicas_can_migrate_at_once(database_url):
@@ -27,13 +29,20 @@ async def test_replicas_can_migrate_at_once(database_url):
             assert await replica.read.run(policies.changes, 0) == (0, [])
 
 
-async def test_a_rolled_back_version_runs_on_a_newer_schema(broker, database_url):
+async def test_an_upgrade_is_all_or_nothing_and_can_be_rolled_back(broker, database_url, monkeypatch):
+    def add_column(connection):
+        connection.exec_driver_sql("ALTER TABLE tasks ADD COLUMN note TEXT")
+
     token = await broker.register()
-    await broker.state.database.write.run(
-        sa.Connection.execute, sa.text("UPDATE alembic_version SET version_num='9999'")
-    )
-    async with running(database_url) as older:
-        assert older.tasks.by_token(token)
+    released = migrations.STEPS
+    monkeypatch.setattr(migrations, "STEPS", [*released, add_column, add_column])
+    with pytest.raises(StartError, match="note"):
+        async with running(database_url):
+            pass
+    for steps in ([*released, add_column], [*released, add_column], released):
+        monkeypatch.setattr(migrations, "STEPS", steps)
+        async with running(database_url) as replica:
+            assert await replica.register() == await broker.register() == token
 
 
 async def test_a_store_restored_from_a_backup_wins_over_the_cache(broker):

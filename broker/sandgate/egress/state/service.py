@@ -104,6 +104,8 @@ class State:
                 self._prune_regularly(),
             )
         ]
+        for job in self._jobs:
+            job.add_done_callback(report_failure)
         await self._serve_control()
 
     async def stop(self) -> None:
@@ -134,3 +136,8 @@ class State:
             except StoreError as error:
                 log.warning("old records were not removed: %s", error)
             await asyncio.sleep(min(PRUNE_SECONDS, max(self._retention_seconds, 1)))
+
+
+def report_failure(job: asyncio.Task[None]) -> None:
+    if not job.cancelled():
+        log.critical("a background job has ended; restart the broker", exc_info=job.exception())

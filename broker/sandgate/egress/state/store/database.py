@@ -12,7 +12,7 @@ from typing import TypeVar
 import sqlalchemy as sa
 
 from sandgate.egress.state.errors import StartError, StoreError
-from sandgate.egress.state.store.migrate import upgrade
+from sandgate.egress.state.store.migrations import upgrade
 
 T = TypeVar("T")
 
@@ -28,6 +28,7 @@ POSTGRESQL_DEFAULTS = {
     "keepalives_idle": "2",
     "keepalives_interval": "1",
 }
+SQLITE_SESSION = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-512"
 POSTGRESQL_SESSION = "SET statement_timeout = '5s'; SET idle_in_transaction_session_timeout = '5s'"
 
 
@@ -129,7 +130,7 @@ def sqlite_engine(url: sa.URL) -> sa.Engine:
 
     def connect() -> sqlite3.Connection:
         connection = sqlite3.connect(path, timeout=5, isolation_level=None, check_same_thread=False)
-        connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-512")
+        connection.executescript(SQLITE_SESSION)
         return connection
 
     return sa.create_engine(url, creator=connect, pool_size=CONNECTIONS)

@@ -27,22 +27,16 @@ RECENT_RECORDS = 200
 RECENT_TARGETS = 10
 
 chunks = audit_chunks.c
-IN_VIEW = sa.select(chunks.position, chunks.lines).where(
-    chunks.task_id == sa.bindparam("id"), chunks.view == sa.bindparam("view")
-)
+KEY = (chunks.task_id, chunks.view, chunks.position)
 # With a range over the whole index key, PostgreSQL cannot be tempted to walk the primary key instead.
-FORWARD = (
-    sa.select(chunks.position, chunks.lines)
-    .where(
-        sa.tuple_(chunks.task_id, chunks.view, chunks.position).between(
-            sa.tuple_(sa.bindparam("id"), sa.bindparam("view"), sa.bindparam("start", type_=sa.BigInteger)),
-            sa.tuple_(sa.bindparam("id"), sa.bindparam("view"), sa.literal(2**62, sa.BigInteger)),
-        )
+IN_VIEW = sa.select(chunks.position, chunks.lines).where(
+    sa.tuple_(*KEY).between(
+        sa.tuple_(sa.bindparam("id"), sa.bindparam("view"), sa.bindparam("start", type_=sa.BigInteger)),
+        sa.tuple_(sa.bindparam("id"), sa.bindparam("view"), sa.literal(2**62, sa.BigInteger)),
     )
-    .order_by(chunks.task_id, chunks.view, chunks.position)
-    .limit(sa.bindparam("count"))
 )
-NEWEST = IN_VIEW.order_by(chunks.position.desc()).limit(50)
+FORWARD = IN_VIEW.order_by(*KEY).limit(sa.bindparam("count"))
+NEWEST = IN_VIEW.order_by(*(column.desc() for column in KEY)).limit(RECENT_RECORDS)
 
 
 class Run(NamedTuple):
@@ -153,7 +147,7 @@ def recent_denials(connection: sa.Connection, tasks: Sequence[TaskRow]) -> list[
     summaries = []
     for task in tasks:
         since = max(task.created_at, time() - RECENT_SECONDS)
-        rows = connection.execute(NEWEST, {"id": task.task_id, "view": DENY}).all()
+        rows = connection.execute(NEWEST, {"id": task.task_id, "view": DENY, "start": 0}).all()
         newest_first = (orjson.loads(line) for _, packed in rows for line in reversed(unpack(packed)))
         targets = Counter(
             (record["host"], record["port"])

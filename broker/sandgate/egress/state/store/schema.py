@@ -2,8 +2,6 @@
 
 import sqlalchemy as sa
 
-REVISION = "0001"
-
 metadata = sa.MetaData()
 
 # Writers number their rows from a clock and hold its row lock until they commit. Numbers therefore become

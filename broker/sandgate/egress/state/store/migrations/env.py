@@ -1,6 +1,0 @@
-"""Alembic's entry point. The caller supplies a connection that holds the migration lock."""
-
-from alembic import context
-
-context.configure(connection=context.config.attributes["connection"], transactional_ddl=True)
-context.run_migrations()

@@ -71,6 +71,8 @@ async def test_other_bad_requests_are_named(broker):
     assert (
         "*.com" in (await broker.policy("PATCH", "a", {"add_egress_hosts": ["*.com"]}, expect=400))["error"]
     )
+    for renewal, named in (({"task_id": "a", "address": "x"}, "address"), ({"task_id": "a\0"}, "task_id")):
+        assert named in (await broker.call("POST", "/broker/renewals", {"tasks": [renewal]}, 400))["error"]
     assert "error" in await broker.call("GET", "/other", expect=404)
 
 

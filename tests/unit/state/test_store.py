@@ -4,7 +4,7 @@ from contextlib import ExitStack, asynccontextmanager, closing, suppress
 import pytest
 import sqlalchemy as sa
 
-from sandgate.egress.state import StartError
+from sandgate.egress.state import StartError, StoreError
 from sandgate.egress.state.store import migrations, policies, schema
 from sandgate.egress.state.store.database import Database
 from tests.unit.state.replica import eventually, running
@@ -74,6 +74,8 @@ async def test_a_database_crash_closes_access_and_loses_no_record(postgres):
         try:
             broker.record(task)
             assert "unavailable" in (await broker.policy("DELETE", "a", expect=503))["error"]
+            with pytest.raises(StoreError):
+                await broker.state.arrival(task, "192.0.2.7")
             await eventually(lambda: not task.live)
             assert broker.tasks.by_token(token) is None
             assert "policy store" in (await broker.call("GET", "/health", expect=503))["error"]

@@ -4,6 +4,7 @@ import ipaddress
 import re
 from codecs import BOM_UTF8
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
@@ -83,7 +84,8 @@ class Widening(Body):
     add_egress_hosts: Names
 
 
-class Renewal(Body):
+@dataclass(slots=True)  # thousands come in one request, and a model each takes far more memory
+class Renewal:
     task_id: Annotated[str, Field(pattern=f"^{TASK_ID.pattern}$")]
     instance: Instance | None = None
     client_address: Address | None = None

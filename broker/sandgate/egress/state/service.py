@@ -74,6 +74,13 @@ class State:
     async def arrival(self, task: Task, address: str) -> None:
         """A new pod of `task` has this peer address: drop any other task's hold on it. Raises StoreError."""
         address = canonical_address(address)
+        # Any sandbox can call this at will, so it must not queue writes ahead of a revocation.
+        asked_at = time.monotonic()
+        await self.refresh()
+        if self.tasks.confirmed_at < asked_at:
+            raise StoreError("the policies cannot be read")
+        if self.tasks.holder_of(address) in (None, task):
+            return
         if await self.database.write.run(policies.release_address, address, task.id):
             await self.refresh()
             if self.database.shared:  # by then, no replica honours the hold, whether it has heard or not

@@ -164,6 +164,10 @@ class TaskTable:
             return None
         return task if min(task.expires_at, task.address_expires_at) > time() else None
 
+    def holder_of(self, address: str) -> Task | None:
+        """Unlike `by_address`, this is no proof of identity."""
+        return self._by_address.get(address)
+
     def watch(self, callback: Callable[[Task], None]) -> None:
         """Call back when a task's policy changes, it loses its `client_address`, or it ends.
 

@@ -45,7 +45,7 @@ def find_live(connection: sa.Connection, task_id: str) -> TaskRow | None:
 
 def list_live(connection: sa.Connection, after: str) -> list[TaskRow]:
     query = tasks.select().where(tasks.c.task_id > after, tasks.c.expires_at + 0 > time())
-    return [TaskRow(*row) for row in connection.execute(query.order_by(tasks.c.task_id).limit(200))]
+    return [TaskRow(*row) for row in connection.execute(query.order_by(tasks.c.task_id).limit(50))]
 
 
 def register(connection: sa.Connection, task_id: str, policy: Policy, api_key: str) -> tuple[str, float]:

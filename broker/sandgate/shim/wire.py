@@ -1,0 +1,82 @@
+"""The format that shim and sidecar share.
+
+The shim posts to /v1/stream, joined by NUL: "1" if its stdout and stderr are one file, its working
+directory, and the arguments. After ACCEPTED both send frames: a kind, a 4-byte length, a payload.
+The shim sends only what it is asked for, so closing its half of the socket, which cancels the call,
+is never stuck behind unread data.
+"""
+
+import _socket
+import posix
+
+ACCEPTED = b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: sandgate\r\n\r\n"
+CHUNK = 1 << 18
+BROKER_FAILED = 125
+
+# From the sidecar. PEEK and READ are answered by one STDIN, FETCH by entries and END.
+STDOUT, STDERR, EXIT, PEEK, TAKE, READ, FETCH, REMOVE, COMMIT = range(1, 10)
+# From the shim.
+STDIN, END = 10, 11
+# Entries, both ways: name, size, mode, mtime. FILE is followed by DATA frames, the last one empty.
+# A NAME only says that a file exists. From the sidecar, a last field says whether FILE may replace one.
+FOLDER, NAME, FILE, DATA = range(12, 16)
+# What a FETCH asks for.
+INPUT, OUTPUT, TREE = "input", "output", "tree"
+
+
+def header(kind: int, size: int) -> bytes:
+    return (kind << 32 | size).to_bytes(5, "big")
+
+
+def pack(*fields: object) -> bytes:
+    return "\0".join(map(str, fields)).encode("utf-8", "surrogateescape")
+
+
+def unpack(payload: bytes) -> "list[str]":
+    return payload.decode("utf-8", "surrogateescape").split("\0")
+
+
+def write_all(fd: int, data: "bytes | memoryview") -> None:
+    view = memoryview(data)
+    while view:
+        try:
+            view = view[posix.write(fd, view) :]
+        except BlockingIOError:
+            import select
+
+            select.select([], [fd], [])
+
+
+class Link:
+    def __init__(self, socket: _socket.socket) -> None:
+        self.socket = socket
+        socket.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
+
+    def send(self, kind: int, payload: "bytes | memoryview" = b"") -> None:
+        head = header(kind, len(payload))
+        sent = self.socket.sendmsg([head, payload])
+        if sent < 5 + len(payload):
+            self.socket.sendall(head[sent:])
+            self.socket.sendall(memoryview(payload)[max(sent - 5, 0) :])
+
+    def read_some(self, limit: int) -> bytes:
+        data = self.socket.recv(limit)
+        if not data:
+            raise ConnectionError("the connection closed")
+        return data
+
+    def read(self, size: int) -> bytes:
+        parts = []
+        while size:
+            parts.append(self.read_some(size))
+            size -= len(parts[-1])
+        return b"".join(parts)
+
+    def next_frame(self) -> "tuple[int, int]":
+        return divmod(int.from_bytes(self.read(5), "big"), 1 << 32)
+
+    def copy(self, size: int, fd: int) -> None:
+        while size:
+            data = self.read_some(min(size, CHUNK))
+            write_all(fd, data)
+            size -= len(data)

@@ -1,0 +1,49 @@
+"""Runs lark-cli for the sandbox. Settings come from the environment: see docs/lark-cli.md."""
+
+import argparse
+import os
+import resource
+import signal
+import sys
+
+from sandgate import __version__
+from sandgate.sidecar import audit
+from sandgate.sidecar.broker import Broker
+from sandgate.sidecar.profile import Profile
+from sandgate.sidecar.server import MAX_UNFINISHED, Server, listen
+from sandgate.sidecar.settings import read_settings
+
+
+def _raise_file_limit() -> int:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    files = max(soft, min(hard, 2 * MAX_UNFINISHED))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (files, hard))
+    return files
+
+
+def serve(arguments: list[str]) -> int:
+    argparse.ArgumentParser(prog="sandgate serve", description=__doc__).parse_args(arguments)
+    profile = Profile()
+    try:
+        settings = read_settings(os.environ, profile)
+        listener = listen(settings.host, settings.port)
+        health = listen("", settings.health_port) if settings.health_port else None
+        broker = Broker(settings, profile)
+    except (ValueError, OSError) as error:
+        print(f"sandgate: cannot serve: {error}", file=sys.stderr)
+        return 1
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: broker.stopping.set())
+    server = Server(broker, listener, health, _raise_file_limit())
+    audit.log(
+        "start",
+        landlock=broker.cells.landlock,
+        version=__version__,
+        port=listener.getsockname()[1],
+        cli_found=os.access(settings.cli, os.X_OK),
+    )
+    try:
+        server.run()
+    finally:
+        broker.cells.close()
+    return 0

@@ -1,0 +1,79 @@
+"""The sidecar's settings, from its environment."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from sandgate.sidecar.profile import Profile
+
+PROXY_VARIABLES = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy")
+CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR")
+_INHERITED = (
+    *PROXY_VARIABLES,
+    *CERTIFICATE_VARIABLES,
+    "NO_PROXY",
+    "no_proxy",
+    "PATH",
+    "LANG",
+    "LC_ALL",
+    "TZ",
+)
+
+
+@dataclass(frozen=True)
+class Settings:
+    cli: str
+    config_dir: str
+    data_dir: str
+    locks_dir: str
+    work_dir: str
+    host: str
+    port: int
+    health_port: int | None
+    timeout: float
+    max_file_bytes: int
+    allow: list[str]
+    deny: list[str]
+    cli_environment: dict[str, str]
+
+
+def _number(environ: Mapping[str, str], name: str, default: int, lowest: float, highest: float) -> float:
+    text = environ.get(name, "").strip() or str(default)
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?", text) or not lowest <= float(text) <= highest:
+        raise ValueError(f"{name} must be a number from {lowest} to {highest}, not {text!r}")
+    return float(text)
+
+
+def _rules(environ: Mapping[str, str], name: str) -> list[str]:
+    rules = [rule.strip() for rule in re.split(r"[,\n]", environ.get(name, "")) if rule.strip()]
+    for rule in rules:
+        # A deny rule that can never match would fail in silence.
+        words = rule.split()
+        if words[0] == "lark-cli" or not all(re.fullmatch(r"[\w+/][\w+./:-]*", word) for word in words):
+            raise ValueError(f"{name}: {rule!r} is not a rule; write command words, as in 'mail +send, wiki'")
+    return rules
+
+
+def read_settings(environ: Mapping[str, str], profile: Profile) -> Settings:
+    names, root = profile.environment, profile.credentials["root"]
+    config_dir = os.path.abspath(environ.get(names["config"]) or f"{root}/config")
+    data_dir = os.path.abspath(environ.get(names["data"]) or f"{root}/data")
+    cli = environ.get("DEERFLOW_LARK_BROKER_CLI") or "/opt/lark-cli/bin/lark-cli"
+    inherited = {name: environ[name] for name in _INHERITED if name in environ}
+    return Settings(
+        cli=os.path.abspath(shutil.which(cli) or cli),
+        config_dir=config_dir,
+        data_dir=data_dir,
+        locks_dir=os.path.join(config_dir, profile.credentials["locks"]),
+        work_dir=os.path.realpath(environ.get("SANDGATE_WORK_DIR") or environ.get("TMPDIR") or "/tmp"),
+        host=environ.get("DEERFLOW_LARK_BROKER_HOST") or "127.0.0.1",
+        port=int(_number(environ, "DEERFLOW_LARK_BROKER_PORT", 8788, 0, 65535)),
+        health_port=int(_number(environ, "SANDGATE_HEALTH_PORT", 0, 0, 65535)) or None,
+        timeout=_number(environ, "DEERFLOW_LARK_BROKER_TIMEOUT", 120, 0.1, 86400),
+        max_file_bytes=int(_number(environ, "SANDGATE_MAX_FILE_BYTES", 2 << 30, 1, 1 << 40)),
+        allow=_rules(environ, "SANDGATE_ALLOW_COMMANDS"),
+        deny=_rules(environ, "DEERFLOW_LARK_BROKER_DENY_SUBCOMMANDS"),
+        cli_environment={**inherited, **names["fixed"], names["config"]: config_dir, names["data"]: data_dir},
+    )

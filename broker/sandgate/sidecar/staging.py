@@ -1,0 +1,172 @@
+"""Copies the files that a command names from the sandbox into its private folder."""
+
+import errno
+import os
+import shutil
+from functools import partial
+
+from sandgate.shim import wire
+from sandgate.sidecar.callers import Caller, ShimCaller
+from sandgate.sidecar.errors import Refused, TransferFailed
+from sandgate.sidecar.guard import points_into
+from sandgate.sidecar.http import STALL_SECONDS
+from sandgate.sidecar.profile import FileFlag, Profile, Words, fits
+from sandgate.sidecar.references import FlagValue, flag_values, replace_in_document, replace_in_value
+from sandgate.sidecar.workspace import MAX_ENTRIES, Workspace, leaves_cwd
+
+MAX_DOCUMENT_BYTES = 8 << 20
+MAX_NAMED_PATHS = 1000
+FILES_PER_CALL = 2  # a call moves at most this many times the largest file, each way
+_PATH_MAX = 4096
+
+
+class Staging:
+    def __init__(
+        self, caller: Caller, workspace: Workspace, credentials: list[str], max_file_bytes: int
+    ) -> None:
+        self._caller = caller
+        self._workspace = workspace
+        self._credentials = credentials
+        self._max_file_bytes = max_file_bytes
+        self._fetched: set[tuple[str, str, str]] = set()
+        self._documents: set[str] = set()
+        self._entries = 0
+        self._alias_cwd = False
+        self.copied: list[str] = []
+        self.bytes_copied = 0
+
+    def stage(self, words: Words, profile: Profile) -> list[str]:
+        """Returns the arguments for the CLI."""
+        arguments = list(self._caller.arguments)
+        self._guard(arguments, self._credentials, ["/", self._workspace.cwd])
+        values = list(flag_values(arguments, words, profile))
+        # Aliases lie in the working directory, so they would become part of a tree that starts there.
+        self._alias_cwd = any(leaves_cwd(found.value.lstrip("@")) for found in values)
+        for found in values:
+            arguments[found.index] = found.prefix + self._stage_value(found)
+        if fits(words, profile.save_here) and all(found.flag.purpose == wire.INPUT for found in values):
+            self._fetch(wire.OUTPUT, "", ".")
+        # What is left names the sidecar's own files, and /proc would give the hidden path away.
+        self._guard(arguments, ["/proc"], [self._workspace.cwd])
+        return arguments
+
+    def _guard(self, texts: list[str], folders: list[str], starts: list[str]) -> None:
+        if points_into(texts, folders, starts):
+            raise Refused(
+                "path into credentials",
+                "a path into the credentials is disabled in broker mode. Name a file in your workspace.",
+            )
+
+    def _stage_value(self, found: FlagValue) -> str:
+        value, flag = found.value, found.flag
+        if flag.embeds and value == "-":
+            self._caller.stdin = self._stage_document(self._whole_stdin(), flag)
+        elif flag.embeds and flag.form == "at" and not value.startswith("@"):
+            return os.fsdecode(self._stage_document(os.fsencode(value), flag))
+        return replace_in_value(value, flag.form, partial(self._stage_path, flag=flag))
+
+    def _stage_document(self, content: bytes, flag: FileFlag) -> bytes:
+        if len(content) > MAX_DOCUMENT_BYTES:
+            raise TransferFailed(
+                f"the text for {flag.names[-1]} is over the limit of {MAX_DOCUMENT_BYTES} bytes"
+            )
+        replace = partial(self._stage_path, flag=FileFlag(flag.names))
+        return os.fsencode(replace_in_document(os.fsdecode(content), flag.image_prefix, replace))
+
+    def _stage_path(self, path: str, flag: FileFlag) -> str:
+        if len(path) >= _PATH_MAX or "\0" in path:
+            if flag.form == "at" and not leaves_cwd(path):
+                return path
+            raise TransferFailed(f"the path for {flag.names[-1]} is too long or holds a NUL")
+        self._guard([path], self._credentials, ["/", self._workspace.cwd])
+        whole_cwd = flag.purpose == wire.TREE and os.path.normpath(path) == "."
+        base, name, alias = self._workspace.locate(path, whole_cwd and self._alias_cwd)
+        self._fetch(flag.purpose, base, name)
+        private = self._workspace.private_path(base, name)
+        if flag.form == "at" and " " in path and not os.path.exists(private):
+            return path  # a message that starts with "@"
+        if flag.embeds and os.path.isfile(private) and private not in self._documents:
+            self._documents.add(private)
+            with open(private, "r+b") as file:
+                content = self._stage_document(file.read(MAX_DOCUMENT_BYTES + 1), flag)
+                file.seek(0)
+                file.write(content)
+                file.truncate()
+        return alias
+
+    def _whole_stdin(self) -> bytes:
+        caller = self._caller
+        if caller.stdin is not None or not isinstance(caller, ShimCaller):
+            return caller.stdin or b""
+        content = bytearray()
+        caller.connection.settimeout(STALL_SECONDS)
+        while len(content) <= MAX_DOCUMENT_BYTES:
+            caller.send(wire.READ)
+            if not (chunk := caller.receive()[1]):
+                break
+            content += chunk
+        caller.connection.settimeout(None)
+        return bytes(content)
+
+    def _fetch(self, purpose: str, base: str, name: str) -> None:
+        caller = self._caller
+        if (purpose, base, name) in self._fetched:
+            return
+        self._fetched.add((purpose, base, name))
+        if len(self._fetched) > MAX_NAMED_PATHS:
+            raise TransferFailed(f"the command names more than {MAX_NAMED_PATHS} paths")
+        if not isinstance(caller, ShimCaller):
+            return
+        caller.connection.settimeout(STALL_SECONDS)
+        caller.send(wire.FETCH, wire.pack(purpose, base, name))
+        while (frame := caller.receive())[0] != wire.END:
+            self._entries += 1
+            if self._entries > MAX_ENTRIES:
+                raise TransferFailed(f"the command names more than {MAX_ENTRIES} files")
+            name, *numbers = wire.unpack(frame[1])
+            try:
+                self._store(caller.link, frame[0], base, name, *map(int, numbers))
+            except (ValueError, TypeError, OverflowError):
+                raise ConnectionError("the entry is malformed") from None
+            except (ConnectionError, TimeoutError):
+                raise
+            except OSError as error:
+                where = os.path.join(base, name)
+                raise TransferFailed(f"cannot copy {where} to the broker: {error.strerror}") from error
+        caller.connection.settimeout(None)
+
+    def _store(
+        self, link: wire.Link, kind: int, base: str, name: str, size: int, mode: int, mtime: int
+    ) -> None:
+        path = self._workspace.private_path(base, name)
+        os.makedirs(path if kind == wire.FOLDER else os.path.dirname(path), exist_ok=True)
+        if kind == wire.FOLDER or (kind == wire.NAME and os.path.exists(path)):
+            return
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, mode & 0o777 | 0o600)
+        try:
+            if kind == wire.FILE:
+                self._receive_content(link, fd, os.path.normpath(os.path.join(base, name)), size)
+            os.utime(fd, ns=(mtime, mtime))
+        finally:
+            os.close(fd)
+
+    def _receive_content(self, link: wire.Link, fd: int, name: str, announced: int) -> None:
+        check_size(name, announced, self.bytes_copied, self._max_file_bytes)
+        if announced > shutil.disk_usage(self._workspace.cwd).free:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        received = 0
+        while size := link.next_frame()[1]:
+            received += size
+            check_size(name, received, self.bytes_copied, self._max_file_bytes)
+            link.copy(size, fd)
+        self.bytes_copied += received
+        self.copied.append(name)
+
+
+def check_size(name: str, size: int, earlier: int, max_file_bytes: int) -> None:
+    if size > max_file_bytes:
+        raise TransferFailed(f"{name} is over the limit of {max_file_bytes} bytes for one file")
+    if earlier + size > FILES_PER_CALL * max_file_bytes:
+        raise TransferFailed(
+            f"the files are over the limit of {FILES_PER_CALL * max_file_bytes} bytes for one call"
+        )

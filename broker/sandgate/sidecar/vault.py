@@ -1,0 +1,84 @@
+"""Knows the secret values that must not leave the sidecar."""
+
+import base64
+import os
+import re
+from collections.abc import Iterator
+from urllib.parse import unquote
+
+from sandgate.sidecar.masking import MIN_PATTERN
+from sandgate.sidecar.profile import Profile
+from sandgate.sidecar.settings import PROXY_VARIABLES, Settings
+
+MASK = b"***"
+_MAX_SECRET_BYTES = 1 << 16
+_KEY_BYTES = 64
+_SECRET_FIELD = re.compile(rb'(?:secret|token|password|key)"\s*:\s*"((?:[^"\\]|\\.)+)"', re.I)
+
+
+def _file_secrets(content: bytes, whole: bool) -> Iterator[bytes]:
+    yield from _SECRET_FIELD.findall(content)
+    if not whole:
+        return
+    yield base64.b64encode(content.rstrip(b"\n")).rstrip(b"=")[: len(content.rstrip(b"\n")) * 4 // 3]
+    if len(content) <= _KEY_BYTES:
+        yield content.hex().encode()
+    yield from map(bytes.strip, content.splitlines()) if content.isascii() else [content]
+
+
+def _setting_secrets(settings: Settings, root: str) -> Iterator[str]:
+    for name in PROXY_VARIABLES:
+        if login := re.match(r"(?:\w+://)?[^:]*:(.+)@", settings.cli_environment.get(name, "")):
+            yield from (login[1], unquote(login[1]))
+    for folder in (settings.config_dir, settings.data_dir):
+        above, name = os.path.split(os.path.dirname(folder))
+        if (above == root and len(name) >= MIN_PATTERN) or re.fullmatch(r"[0-9a-f]{16,}", name):
+            yield name
+        elif os.path.dirname(folder) != root:
+            yield folder
+
+
+class Vault:
+    def __init__(self, settings: Settings, profile: Profile) -> None:
+        credentials = profile.credentials
+        self._folders = [settings.config_dir, settings.data_dir]
+        self._public = {os.path.join(settings.config_dir, name) for name in credentials["public"]}
+        self._settings_file = os.path.join(settings.config_dir, credentials["settings"])
+        self._fixed = [os.fsencode(secret) for secret in _setting_secrets(settings, credentials["root"])]
+        self._state: tuple[object, dict[bytes, bytes]] = (None, {})
+
+    def masks(self) -> dict[bytes, bytes]:
+        """The same object until a credential file changes, as it does at a login or a refresh."""
+        files = self._files()
+        known, masks = self._state
+        if files != known:
+            secrets = list(self._fixed)
+            for path in files:
+                try:
+                    with open(path, "rb") as file:
+                        secrets += _file_secrets(file.read(_MAX_SECRET_BYTES), path != self._settings_file)
+                except (FileNotFoundError, PermissionError):
+                    continue  # then the CLI cannot read it either
+            masks = {secret: MASK for secret in secrets if len(secret) >= MIN_PATTERN}
+            self._state = (files, masks)
+        return masks
+
+    def _files(self) -> dict[str, tuple[int, int, int]]:
+        files, folders = {}, list(self._folders)
+        while folders:
+            try:
+                entries = list(os.scandir(folders.pop()))
+            except (FileNotFoundError, PermissionError):
+                continue
+            for entry in entries:
+                if entry.path in self._public:
+                    continue
+                try:
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.path)
+                    elif entry.is_file():
+                        status = entry.stat()
+                        files[entry.path] = (status.st_ino, status.st_size, status.st_ctime_ns)
+                except FileNotFoundError:
+                    continue
+        return files

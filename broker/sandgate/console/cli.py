@@ -5,6 +5,7 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Callable
 from functools import wraps
+from io import TextIOWrapper
 
 from sandgate.console import audit as audit_command
 from sandgate.console import policy as policy_command
@@ -19,6 +20,8 @@ KEY_NOTE = "The API key is read from $SANDGATE_API_KEY."
 def reporting_errors(command: Command) -> Command:
     @wraps(command)
     def run(arguments: list[str]) -> int:
+        if isinstance(sys.stdout, TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             exit_code = command(arguments)
             sys.stdout.flush()

@@ -1,7 +1,7 @@
 """The seam between the proxy listener and the LLM and MCP routes.
 
-The process builds one `sandgate.egress.routes.Routes(llm, mcp, tasks)` inside the running loop, from the
-config's `dict[str, LlmRoute]` and `dict[str, McpRoute]` and the state's task table. A ValueError from it
+The process builds one `sandgate.egress.routes.Routes(llm, mcp, state)` inside the running loop, from the
+config's `dict[str, LlmRoute]` and `dict[str, McpRoute]` and the `State`. A ValueError from it
 (a missing key file, say) stops the start and is shown to the operator.
 
 Each origin-form request under /llm/ or /mcp/ runs `await routes.handle(exchange)` in an asyncio task of
@@ -12,8 +12,7 @@ none was begun), and writes one audit record from the exchange's fields.
 """
 
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -32,9 +31,8 @@ class UpstreamError(Refusal):
     """The upstream could not be reached or verified, or broke off its reply. The status is 502 or 504."""
 
 
-@dataclass(frozen=True, slots=True)
-class Origin:
-    """An upstream that the operator named, so the address guard does not apply. `host` is normalised."""
+class Origin(NamedTuple):
+    """Where a request goes. `host` is normalised."""
 
     host: str
     port: int
@@ -82,6 +80,7 @@ class Exchange(Protocol):
         """Send a request on a pooled connection and wait, with no time limit, for the reply's head.
 
         Host and Content-Length are set here, replacing any in `headers`. Redirects are not followed.
+        The operator named the origin, so the address guard does not apply.
         Raises UpstreamError.
         """
 
@@ -91,7 +90,7 @@ class Exchange(Protocol):
     def start(self, status: int, headers: Headers) -> None:
         """Begin a streamed reply; any Content-Length in `headers` is dropped."""
 
-    async def write(self, chunk: bytes) -> None:
+    async def write(self, data: bytes, /) -> None:
         """Send part of a streamed reply at once, and wait while the client is not keeping up."""
 
     def end(self) -> None:

@@ -1,0 +1,240 @@
+"""One connection from a sandbox: its requests in order, flow control, and closing."""
+
+import asyncio
+import socket
+from time import time
+from typing import TYPE_CHECKING, cast
+
+from sandgate.egress.arrival import Arrival
+from sandgate.egress.decisions import basic_credentials
+from sandgate.egress.exchange import Origin, Refusal
+from sandgate.egress.forward import Forward
+from sandgate.egress.hosts import HostRules
+from sandgate.egress.job import Job
+from sandgate.egress.messages import Request, RequestReader
+from sandgate.egress.relay import detach, reset_on_close
+from sandgate.egress.routed import Routed
+from sandgate.egress.state import Task
+from sandgate.egress.tunnel import Tunnel
+
+if TYPE_CHECKING:
+    from sandgate.egress.gate import Gate
+
+
+def _job_class(request: Request) -> type[Job]:
+    target = request.target
+    if request.method == b"CONNECT":
+        return Tunnel
+    if target[:1] != b"/":
+        return Forward
+    if target.startswith((b"/llm/", b"/mcp/")):
+        return Routed
+    return Arrival if target == b"/broker/arrival" else Job
+
+
+class Client(asyncio.Protocol):
+    transport: asyncio.Transport
+    address = ""
+    holder: Task | str | None = None  # whose limit the connection counts against: a task's, or its address's
+    job: Job | None = None
+    idle_seconds = 0
+    congested = False
+    _open = True  # the transport can be written to
+    _accepting = True  # later requests will be served
+    _reading = True
+    _advancing = False
+    _eof = False
+    _malformed: Refusal | None = None
+    _credentials: bytes | None = None
+    _credentials_task: Task | None = None
+    _listed: tuple[HostRules, Origin] | None = None
+
+    def __init__(self, gate: "Gate") -> None:
+        self.gate = gate
+        self._reader = RequestReader()
+
+    def identify(self, credentials: bytes | None) -> Task | None:
+        """Wrong credentials never fall back to the address."""
+        if credentials is None:
+            return self.gate.tasks.by_address(self.address)
+        task = self._credentials_task
+        if task is None or credentials != self._credentials or not task.live or task.expires_at <= time():
+            task = self._credentials_task = self.gate.tasks.by_credentials(*basic_credentials(credentials))
+            self._credentials = credentials
+        return task
+
+    def admit(self, task: Task) -> None:
+        """Raises Refusal if no request of the task may start here now."""
+        self.gate.require_state()
+        if task is not self.holder:
+            self.gate.hold(self, task)
+
+    def is_listed(self, rules: HostRules, origin: Origin) -> bool:
+        """A changed policy has a new `rules` object, so the remembered answer cannot outlive it."""
+        if self._listed != (rules, origin):
+            if not rules.allows(origin.host, origin.port):
+                return False
+            self._listed = (rules, origin)
+        return True
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        peer = transport.get_extra_info("peername")
+        if peer is None:  # it has already gone
+            return self.reset()
+        self.address = peer[0].removeprefix("::ffff:")
+        try:
+            self.gate.hold(self, self.address)
+        except Refusal as refusal:
+            self._refuse_connection(refusal)
+            self.transport.close()
+
+    def data_received(self, data: bytes) -> None:
+        if not self._accepting or self._malformed:
+            return
+        try:
+            self._reader.feed(data)
+        except Refusal as refusal:
+            self._reject_input(refusal)
+        if self.job:  # a head that trickles in does not count as activity
+            self.idle_seconds = 0
+        self.advance()
+
+    def _reject_input(self, refusal: Refusal) -> None:
+        requests = self._reader.requests
+        self._malformed = refusal
+        if requests and not requests[-1].complete:
+            requests.pop()
+        elif self.job and not self.job.request.complete:
+            self.job.fail(refusal)
+
+    def eof_received(self) -> bool:
+        self._eof = True
+        if not self._accepting:
+            self._close()
+        elif self.job:
+            self.job.client_finished_sending()
+        else:
+            self.advance()
+        return True
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        was_open, self._open, self._accepting = self._open, False, False
+        self._reader.close()
+        if self.job is None:
+            self.gate.release(self)
+        elif was_open:
+            self.job.cancel("client left")
+
+    def pause_writing(self) -> None:
+        self.congested = True
+        if self.job:
+            self.job.client_congested(True)
+
+    def resume_writing(self) -> None:
+        self.congested = False
+        self.idle_seconds = 0
+        if self.job:
+            self.job.client_congested(False)
+        self.advance()
+
+    def advance(self) -> None:
+        """Start whatever can start, and read on only if all that was read has been taken."""
+        if self._advancing or not self._accepting:
+            return
+        requests = self._reader.requests
+        self._advancing = True
+        while requests and self.job is None and self._accepting and not self.congested:
+            request = requests.popleft()
+            self.idle_seconds = 0
+            job = self.job = _job_class(request)(self, request)
+            try:
+                job.begin()
+            except Refusal as refusal:
+                job.fail(refusal)
+            if self._eof and self.job:
+                job.client_finished_sending()
+        self._advancing = False
+        if not self._accepting:
+            return
+        waiting = bool(requests or self._reader.rest)
+        if current := self.job:
+            current.take_body()
+            waiting = waiting or bool(current.request.body)
+        elif not requests:
+            if self._malformed:
+                return self._refuse_connection(self._malformed)
+            if self._eof:
+                return self._close()
+        if waiting is self._reading:
+            self._set_reading(not waiting)
+
+    def _refuse_connection(self, refusal: Refusal) -> None:
+        self.job = Job(self, Request(b"", b"", [], {}))
+        self.job.fail(refusal)
+
+    def _set_reading(self, reading: bool) -> None:
+        self._reading = reading
+        if self._eof:
+            return
+        if reading:
+            self.transport.resume_reading()
+        else:
+            self.transport.pause_reading()
+
+    def write(self, data: bytes) -> None:
+        self.idle_seconds = 0
+        if self._open and not self.transport.is_closing():
+            self.transport.write(data)
+
+    def job_finished(self, request: Request) -> None:
+        self.job = None
+        if not self._open:
+            self.gate.release(self)
+        elif request.keep_alive:
+            if self._reader.requests or self._eof or self._malformed or not self._reading:
+                self.advance()
+        elif self._eof or (request.complete and not self._reader.requests and not self._malformed):
+            self._close()
+        else:
+            # Closing with input unread sends a reset, which can destroy the reply on its way.
+            self._accepting = False
+            if not self.transport.is_closing():
+                self.transport.write_eof()
+                self._set_reading(True)
+
+    def _close(self) -> None:
+        self._accepting = False
+        self.transport.close()
+
+    def reset(self) -> None:
+        if self._open:
+            self._open = self._accepting = False
+            if connection := self.transport.get_extra_info("socket"):
+                reset_on_close(connection)
+            self.transport.abort()
+
+    def detach(self) -> tuple[socket.socket, bytes]:
+        """Give the job the socket, and what the client has sent after its request."""
+        connection = detach(self.transport)
+        self._open = self._accepting = False
+        del self.transport
+        return connection, self._reader.rest or b""
+
+    def sweep(self, now: float) -> None:
+        """Called once a second."""
+        self.idle_seconds += 1
+        if self.job:
+            return self.job.sweep(now)
+        limits = self.gate.limits
+        if self._open and self.transport.get_write_buffer_size():
+            if self.idle_seconds > limits.idle_seconds:
+                self.reset()
+        elif self._open and self.idle_seconds > (1 if self.gate.draining else limits.request_seconds):
+            self._close()
+
+    def cancel(self, reason: str) -> None:
+        if self.job:
+            self.job.cancel(reason)
+        else:
+            self.reset()

@@ -1,0 +1,172 @@
+"""The egress broker's configuration file."""
+
+from collections.abc import Hashable, Mapping
+from ipaddress import IPv4Network, IPv6Network, ip_network
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+import yaml
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationError,
+    model_validator,
+)
+
+from sandgate.egress.hosts import join_authority, normalise_host, split_authority
+from sandgate.egress.routes.config import LlmRoute, McpRoute, RouteName
+
+MAX_FILE_BYTES = 1 << 20
+# Both can hold a password, which belongs in a Secret and not in the file.
+ENVIRONMENT_OVERRIDES = {"database": "SANDGATE_DATABASE_URL", "upstream_proxy": "SANDGATE_UPSTREAM_PROXY"}
+
+
+class ConfigError(Exception):
+    """The configuration cannot be used. The text names the key."""
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return join_authority(self.host, self.port)
+
+
+class UpstreamProxy(NamedTuple):
+    address: Address
+    credentials: str | None  # user:password
+
+
+def _address(given: object) -> Address:
+    host, port = split_authority(given.strip()) if isinstance(given, str) else ("", None)
+    if port is None:
+        raise ValueError("expected address:port, such as 0.0.0.0:8080")
+    return Address(host, port)
+
+
+def _network(given: object) -> IPv4Network | IPv6Network:
+    return ip_network(str(given).strip())
+
+
+def _upstream_proxy(given: object) -> UpstreamProxy | None:
+    if given == "":
+        return None
+    url = urlsplit(str(given).strip())
+    if url.scheme != "http" or url.path not in ("", "/") or url.query or url.fragment:
+        raise ValueError("expected http://[user:password@]host:port, with the password percent-encoded")
+    credentials, _, authority = url.netloc.rpartition("@")
+    host, port = split_authority(authority)
+    return UpstreamProxy(Address(host, port or 80), unquote(credentials) or None)
+
+
+def _not_boolean(given: object) -> object:
+    if isinstance(given, bool):
+        raise ValueError("expected a number")
+    return given
+
+
+Listener = Annotated[Address, PlainValidator(_address)]
+Network = Annotated[IPv4Network | IPv6Network, PlainValidator(_network)]
+Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_default(cls, given: Any) -> Any:
+        """A key whose entries are all commented out reads as null."""
+        if not isinstance(given, dict):
+            return given
+        return {
+            key: value for key, value in given.items() if value is not None or key not in cls.model_fields
+        }
+
+
+class Limits(Section):
+    connections_per_task: Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)] = 1024
+    request_seconds: Number = Field(default=60, gt=0)
+    idle_seconds: Number = Field(default=900, gt=0)
+    connect_seconds: Number = Field(default=15, gt=0)
+
+
+class Config(Section):
+    listen: Listener = Address("0.0.0.0", 8080)
+    control_listen: Listener = Address("127.0.0.1", 8081)
+    canary_listen: Listener | None = None
+    database: str = "sqlite:///egress.db"
+    audit_retention_days: Number = Field(default=30, gt=0)
+    allow_networks: tuple[Network, ...] = ()
+    allow_private_hosts: tuple[Annotated[str, AfterValidator(normalise_host)], ...] = ()
+    upstream_proxy: Annotated[UpstreamProxy | None, PlainValidator(_upstream_proxy)] = None
+    drain_seconds: Number = Field(default=20, ge=0)
+    limits: Limits = Limits()
+    llm: dict[RouteName, LlmRoute] = {}
+    mcp: dict[RouteName, McpRoute] = {}
+
+    def describe(self) -> str:
+        """One line for each setting, without passwords."""
+        shown = dict(self) | {
+            "database": self.database
+            if self.database.startswith("sqlite")
+            else self.database.partition(":")[0],
+            "upstream_proxy": self.upstream_proxy and self.upstream_proxy.address,
+            "allow_networks": [str(network) for network in self.allow_networks],
+        }
+        return "\n".join(f"{key}: {value}" for key, value in shown.items())
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        """PyYAML would silently keep the last of two equal keys."""
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(None, None, f"{key.value} is given twice", key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def load_config(path: Path, environment: Mapping[str, str]) -> Config:
+    document = _read_document(path)
+    document |= {
+        key: environment[name] for key, name in ENVIRONMENT_OVERRIDES.items() if environment.get(name)
+    }
+    try:
+        return Config.model_validate(document)
+    except ValidationError as error:
+        problems = (
+            ".".join(map(str, problem["loc"]))
+            + ": "
+            + ("unknown key" if problem["type"] == "extra_forbidden" else problem["msg"])
+            for problem in error.errors()
+        )
+        raise ConfigError("; ".join(problems).replace("Value error, ", "")) from None
+
+
+def _read_document(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise ConfigError(f"the file is larger than {MAX_FILE_BYTES} bytes")
+        document = yaml.load(content, _Loader)
+    except OSError as error:
+        raise ConfigError(error.strerror) from None
+    except yaml.MarkedYAMLError as error:
+        # The error's own text quotes the line, which may hold a password.
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        raise ConfigError(f"{line}{error.problem}") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise ConfigError(f"not readable as UTF-8 YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(document, dict):
+        raise ConfigError("expected keys and values, such as 'listen: 0.0.0.0:8080'")
+    return document

@@ -1,0 +1,111 @@
+"""What forwarded requests and tunnels share: the decision, and the relay that either can become."""
+
+import asyncio
+import socket
+
+from sandgate.egress.decisions import no_identity, not_listed
+from sandgate.egress.exchange import Origin, Refusal
+from sandgate.egress.hello import HelloCheck
+from sandgate.egress.job import Job
+from sandgate.egress.relay import Relay
+from sandgate.egress.state import Task
+
+OPEN_RECORD_SECONDS = 5
+_HANDSHAKE_REASONS = ("sni mismatch", "sni missing", "bad handshake")
+
+
+class Proxied(Job):
+    origin: Origin
+    relay: Relay | None = None
+    _recorded_open = False
+    _swept_bytes = 0
+    _greeting_bytes = 0
+
+    def proceed(self, task: Task) -> None:
+        """The request is allowed."""
+        raise NotImplementedError
+
+    def decide(self, origin: Origin, refreshed: bool = False) -> None:
+        """Raises Refusal. Nothing is resolved or dialled before `proceed`."""
+        client = self.client
+        self.origin = origin
+        self.host, self.port, _, _ = origin
+        task = self.task = client.identify(self.request.control.get(b"proxy-authorization"))
+        if task is None:
+            client.gate.require_state()
+            if refreshed:
+                raise no_identity()
+            return self.spawn(self._decide_after_refresh())
+        client.admit(task)
+        if not client.is_listed(task.hosts, origin):
+            raise not_listed(task.id, origin)
+        self.decision, self.reason = "allow", "listed"
+        self.proceed(task)
+
+    async def _decide_after_refresh(self) -> None:
+        """Another replica may have issued the token a moment ago."""
+        await self.client.gate.state.refresh()
+        self.worker = None
+        self.decide(self.origin, refreshed=True)
+        self.client.advance()
+
+    def is_allowed(self, task: Task) -> bool:
+        credentials = self.request.control.get(b"proxy-authorization")
+        identified = credentials is not None or task.client_address == self.client.address
+        return task.live and identified and task.hosts.allows(self.host, self.port)
+
+    async def become_relay(self, upstream: socket.socket, status: int, greeting: bytes, early: bytes) -> None:
+        """Send `greeting` and the upstream's `early` bytes to the client, then copy both ways."""
+        client, gate = self.client, self.client.gate
+        try:
+            while client.transport.get_write_buffer_size():  # the reply to an earlier request
+                await asyncio.sleep(0.01)
+            connection, pipelined = client.detach()
+        except BaseException:
+            upstream.close()
+            raise
+        self.worker = None
+        self.status = status
+        self.request.headers = []
+        self._greeting_bytes = len(greeting)
+        self.relay = Relay(
+            gate.loop, gate.pipes, connection, upstream, HelloCheck(self.host), self._relay_closed
+        )
+        self.relay.start(greeting + early, pipelined)
+
+    def _relay_closed(self, reason: str | None) -> None:
+        self._count_relayed()
+        # Many programs end a finished connection with a reset, so that is not worth a reason of its own.
+        if reason and reason != "reset":
+            self.reason = reason
+            if reason in _HANDSHAKE_REASONS:
+                self.decision = "deny"
+        self.finish()
+
+    def _count_relayed(self) -> None:
+        if self.relay:
+            self.sent = self.relay.outward.moved
+            self.received = max(self.relay.inward.moved - self._greeting_bytes, 0)
+
+    def cancel(self, reason: str) -> None:
+        if self.relay:
+            self.relay.close(reason)
+        else:
+            super().cancel(reason)
+
+    def fail(self, refusal: Refusal) -> None:
+        if self.relay:
+            self.relay.close(refusal.reason)
+        else:
+            super().fail(refusal)
+
+    def sweep(self, now: float) -> None:
+        self._count_relayed()
+        if self._swept_bytes != self.sent + self.received:
+            self._swept_bytes = self.sent + self.received
+            self.client.idle_seconds = 0
+        # Without this, a long tunnel would be unseen until it ends, and unrecorded if the broker is killed.
+        if not self._recorded_open and now - self.started > OPEN_RECORD_SECONDS and self.decision == "allow":
+            self._recorded_open = True
+            self.record({"open": True})
+        super().sweep(now)

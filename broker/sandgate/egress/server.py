@@ -1,0 +1,80 @@
+"""The process: its listeners, and the order in which it starts and stops."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import socket
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+
+from prometheus_client import Gauge
+
+from sandgate.egress.client import Client
+from sandgate.egress.config import Address, Config
+from sandgate.egress.dialer import tune
+from sandgate.egress.gate import Gate
+from sandgate.egress.routes import Routes
+from sandgate.egress.state import StartError, State
+
+log = logging.getLogger(__name__)
+
+BACKLOG = 4096
+
+
+class Canary(asyncio.Protocol):
+    """Accepts and closes. A sandbox that can connect here is not confined by its NetworkPolicy."""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        transport.close()
+
+
+async def _listen(key: str, address: Address, protocol: Callable[[], asyncio.Protocol]) -> asyncio.Server:
+    ipv6 = ":" in address.host
+    try:
+        listener = socket.create_server(
+            tuple(address), family=socket.AF_INET6 if ipv6 else socket.AF_INET, dualstack_ipv6=ipv6
+        )
+    except (OSError, ValueError) as error:
+        cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
+        raise StartError(f"{key}: cannot listen on {address}: {cause}") from None
+    tune(listener)
+    return await asyncio.get_running_loop().create_server(
+        protocol, sock=listener, backlog=BACKLOG, start_serving=True
+    )
+
+
+async def serve(config: Config, api_key: str) -> None:
+    """Run until SIGTERM or SIGINT; a second one cuts the drain short. Raises StartError."""
+    stop, hurry = asyncio.Event(), asyncio.Event()
+    state = State(
+        database_url=config.database,
+        api_key=api_key,
+        control_address=config.control_listen,
+        audit_retention_days=config.audit_retention_days,
+        llm_routes=config.llm.keys(),
+        mcp_routes=config.mcp.keys(),
+    )
+    try:
+        routes = Routes(config.llm, config.mcp, state)
+    except ValueError as error:
+        raise StartError(str(error)) from None
+    gate = Gate(config, state, routes)
+    Gauge(
+        "sandgate_egress_connections", "Open connections from sandboxes.", registry=state.metrics
+    ).set_function(lambda: sum(1 for _ in gate.clients()))
+    async with AsyncExitStack() as running:
+        await state.start()
+        running.push_async_callback(state.stop)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            gate.loop.add_signal_handler(number, lambda: (hurry if stop.is_set() else stop).set())
+        if config.canary_listen:
+            running.callback((await _listen("canary_listen", config.canary_listen, Canary)).close)
+        proxy = await _listen("listen", config.listen, lambda: Client(gate))
+        gc.freeze()  # the collector need not walk the libraries again and again
+        log.info("proxy on %s, control API on %s", config.listen, config.control_listen)
+        await stop.wait()
+        proxy.close()
+        log.info("draining for up to %g s", config.drain_seconds)
+        await gate.drain(config.drain_seconds, hurry)

@@ -1,0 +1,84 @@
+import os
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from sandgate.egress.relay import reset_on_close
+from tests.unit.egress.running import eventually
+from tests.unit.egress.wire import client_hello, connect, in_records, ok
+
+
+def test_bytes_pass_both_ways_and_each_side_can_half_close(sandbox, site):
+    client, upstream = sandbox.tunnel(site)
+    up, down = b"SSH-" + os.urandom(20 << 20), os.urandom(30 << 20)
+    upstream.send("banner")
+    assert client.read(6) == b"banner"
+    with ThreadPoolExecutor() as threads:
+        threads.submit(lambda: client.send(up).socket.shutdown(socket.SHUT_WR))
+        assert upstream.rest() == up
+        threads.submit(lambda: upstream.send(down).close())
+        assert client.rest() == down
+    record = eventually(lambda: [each for each in sandbox.records() if "open" not in each])[0]
+    assert (record["status"], record["bytes_sent"], record["bytes_received"]) == (200, len(up), len(down) + 6)
+
+
+def test_a_tunnel_can_follow_a_request_and_carry_early_bytes(sandbox, site):
+    client = connect(sandbox.broker.port)
+    client.send(sandbox.head("GET", site.url) + sandbox.head("CONNECT", site.authority) + "early")
+    client.socket.shutdown(socket.SHUT_WR)
+    first = site.accept()
+    first.head()
+    first.send(ok())
+    assert site.accept().rest() == b"early"
+    assert client.reply() == (200, "ok")
+    assert client.head().startswith("HTTP/1.1 200 ")
+
+
+def test_a_split_hello_that_names_the_host_passes_whole(sandbox, site):
+    hello = in_records(client_hello("localhost"), 50)
+    client, upstream = sandbox.tunnel(site)
+    client.send(hello[:3])
+    assert upstream.is_quiet()
+    client.send(hello[3:-1])
+    assert upstream.is_quiet()
+    client.send(hello[-1:])
+    assert upstream.read(len(hello)) == hello
+
+
+@pytest.mark.parametrize(("name", "reason"), [("other.example.com", "sni mismatch"), (None, "sni missing")])
+@pytest.mark.parametrize("early", [0, 20, 10_000])
+def test_a_hello_for_another_host_never_reaches_the_upstream(sandbox, site, name, reason, early):
+    hello = in_records(client_hello(name), 50)
+    client = connect(sandbox.broker.port).send(
+        sandbox.head("CONNECT", site.authority).encode() + hello[:early]
+    )
+    upstream = site.accept()
+    if hello[early:]:
+        client.head()
+        client.send(hello[early:])
+    assert upstream.is_cut()
+    assert sandbox.outcomes() == [("deny", reason)]
+
+
+def test_an_upstream_reset_reaches_the_client_as_a_reset(sandbox, site):
+    client, upstream = sandbox.tunnel(site)
+    reset_on_close(upstream.socket)
+    upstream.close()
+    with pytest.raises(ConnectionResetError):
+        client.rest()
+
+
+def test_tunnels_leave_no_descriptor_behind(sandbox, site):
+    process = psutil.Process(sandbox.broker.process.pid)
+    before = process.num_fds()
+    for turn in range(120):
+        peers = sandbox.tunnel(site)
+        peers[turn % 2].send("x")
+        if turn % 3:
+            reset_on_close(peers[turn % 2].socket)
+        for peer in peers:
+            peer.close()
+    assert len(sandbox.records(120)) == 120
+    eventually(lambda: process.num_fds() < before + 20)

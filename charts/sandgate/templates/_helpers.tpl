@@ -12,11 +12,10 @@
       key: {{ include "sandgate.apiKeySecretKey" . | quote }}
 {{- end }}
 
+{{/* Empty tells `sandgate status` that there is no broker. */}}
 {{- define "sandgate.egressUrlEnv" -}}
-{{- if .Values.egress.enabled -}}
 - name: SANDGATE_EGRESS_URL
-  value: http://{{ include "sandgate.egress" . }}:8081
-{{- end }}
+  value: {{ ternary (printf "http://%s:8081" (include "sandgate.egress" .)) "" .Values.egress.enabled | quote }}
 {{- end }}
 
 {{- define "sandgate.env" -}}

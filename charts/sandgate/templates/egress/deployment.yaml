@@ -34,7 +34,7 @@ spec:
         fsGroup: 1000
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
-      # An allowed name must mean itself, not a Service that the search path makes of it.
+      # Most names are public: try them before the cluster's search path.
       dnsConfig:
         options:
           - {name: ndots, value: "1"}

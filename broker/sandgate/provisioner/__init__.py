@@ -1,0 +1,1 @@
+"""Creates and removes sandbox pods for DeerFlow's Gateway. Kubernetes holds all of its state."""

@@ -1,0 +1,101 @@
+"""`sandgate provisioner`: reads the settings, joins the parts and serves."""
+
+import asyncio
+import logging
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+import aiohttp
+import uvicorn
+import uvloop
+import yaml
+from kubernetes.client import Configuration
+from kubernetes.config import ConfigException, load_incluster_config, load_kube_config
+from pydantic import ValidationError
+
+from sandgate.provisioner.api import build_api
+from sandgate.provisioner.cluster import Cluster
+from sandgate.provisioner.creation import Creator
+from sandgate.provisioner.metrics import Metrics
+from sandgate.provisioner.policies import Policies
+from sandgate.provisioner.reaper import Reaper
+from sandgate.provisioner.removal import Remover
+from sandgate.provisioner.request import problems
+from sandgate.provisioner.settings import Settings
+from sandgate.provisioner.startup import Startup
+from sandgate.provisioner.watcher import Watcher
+
+DRAIN_SECONDS = 30
+
+
+def provisioner(arguments: list[str]) -> int:
+    parser = ArgumentParser(
+        "sandgate provisioner",
+        description="Serve DeerFlow's sandbox provisioner API.",
+        epilog="It reads $SANDGATE_API_KEY, $SANDGATE_EGRESS_URL and, for NodePort, $SANDGATE_NODE_HOST.",
+    )
+    parser.add_argument(
+        "--config", type=Path, default="/etc/sandgate/provisioner.yaml", help="as the chart renders it"
+    )
+    parser.add_argument("--kubeconfig", help="default: the pod's service account")
+    parser.add_argument("--host", default="", help="default: every address")
+    parser.add_argument("--port", type=int, default=8002)
+    options = parser.parse_args(arguments)
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("urllib3").setLevel(logging.ERROR)
+    api_key = required("SANDGATE_API_KEY")
+    try:
+        settings = Settings.model_validate(yaml.safe_load(options.config.read_bytes()))
+        cluster = Cluster(cluster_access(options.kubeconfig), settings)
+    except ValidationError as error:
+        sys.exit(f"sandgate provisioner: {options.config}: {problems(error)}")
+    except (OSError, yaml.YAMLError, ConfigException) as error:
+        sys.exit(f"sandgate provisioner: {error}")
+    try:
+        uvloop.run(serve(options, settings, cluster, api_key))
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def required(variable: str) -> str:
+    return os.environ.get(variable, "").strip() or sys.exit(f"sandgate provisioner: {variable} is not set")
+
+
+def cluster_access(kubeconfig: str | None) -> Configuration:
+    configuration = Configuration()
+    if kubeconfig:
+        load_kube_config(kubeconfig, client_configuration=configuration)
+    else:
+        load_incluster_config(configuration)
+    return configuration
+
+
+async def serve(options: Namespace, settings: Settings, cluster: Cluster, api_key: str) -> None:
+    node_host = required("SANDGATE_NODE_HOST") if settings.service_type == "NodePort" else ""
+    connector = aiohttp.TCPConnector(limit=0)
+    async with aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar()) as http:
+        policies = None
+        if egress := settings.egress:
+            policies = Policies(http, required("SANDGATE_EGRESS_URL"), api_key, egress.address_lease_seconds)
+        metrics = Metrics()
+        remover = Remover(cluster, policies, http)
+        watcher = Watcher(cluster, remover)
+        startup = Startup(cluster, policies, watcher, http)
+        creator = Creator(settings, node_host, cluster, policies, remover, startup)
+        server = uvicorn.Config(
+            build_api(api_key, settings.lark_mode, cluster, creator, remover, metrics),
+            host=options.host,
+            port=options.port,
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=DRAIN_SECONDS,
+        )
+        watcher.start()
+        sweeping = asyncio.create_task(Reaper(settings, cluster, policies, remover, watcher, metrics).run())
+        await uvicorn.Server(server).serve()
+        sweeping.cancel()

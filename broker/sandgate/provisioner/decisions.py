@@ -1,0 +1,81 @@
+"""Whether a request is served and a sandbox kept. Each function gives a reason, or None."""
+
+from sandgate.provisioner.errors import ApiError
+from sandgate.provisioner.request import CreateRequest
+from sandgate.provisioner.sandbox import LARK_MODE, POLICY_DIGEST, THREAD, USER, Sandbox
+from sandgate.provisioner.settings import Settings
+
+HALF_MADE_SECONDS = 60
+
+
+def request_refusal(request: CreateRequest, settings: Settings) -> ApiError | None:
+    if request.provision_lark_cli_broker and settings.lark_mode != "broker":
+        return ApiError(
+            409,
+            f"provision_lark_cli_broker: the broker is not available, as lark.mode is {settings.lark_mode}",
+            {"X-DeerFlow-Capability-Refresh": "lark-broker"},
+        )
+    policy, egress = request.broker_policy, settings.egress
+    if policy is None:
+        return None
+    if egress is None:
+        return ApiError(400, "broker_policy: nothing would enforce it, as egress.enabled is false")
+    for kind, wanted, known in (
+        ("llm", policy.llm, egress.llm_presets),
+        ("mcp", policy.mcp, egress.mcp_transports),
+    ):
+        if unknown := [route for route in wanted if route not in known]:
+            return ApiError(400, f"broker_policy.{kind}: no route is named {unknown[0]!r}")
+    return None
+
+
+def conflict(request: CreateRequest, existing: Sandbox) -> str | None:
+    """Why a live sandbox is not the one that the request describes."""
+    has = existing.annotations
+    if has.get(USER) != request.user_id:
+        return f"user_id: sandbox {existing.id} belongs to another user"
+    if request.thread_id and has.get(THREAD) != request.thread_id:
+        return f"thread_id: sandbox {existing.id} belongs to another thread"
+    if request.provision_lark_cli_broker and has.get(LARK_MODE) != "broker":
+        return f"provision_lark_cli_broker: sandbox {existing.id} was made without it; delete it first"
+    if request.broker_policy and has.get(POLICY_DIGEST) != request.broker_policy.digest():
+        return f"broker_policy: sandbox {existing.id} was made with another policy; delete it first"
+    return None
+
+
+def limit_refusal(new: Sandbox, listed: list[Sandbox], settings: Settings) -> str | None:
+    """Judges a gated pod against a list taken after its creation.
+
+    Of two gated pods the earlier one goes first, so replicas that race agree on who gets the last place.
+    """
+    turn = next((version(pod) for pod in listed if pod.uid == new.uid), 0)
+    ahead = [
+        pod
+        for pod in listed
+        if pod.uid != new.uid and not pod.terminating and (not pod.gated or version(pod) < turn)
+    ]
+    user = new.annotations[USER]
+    if 0 < settings.max_sandboxes_per_user <= sum(pod.annotations.get(USER) == user for pod in ahead):
+        return (
+            f"user {user} is at the limit of {settings.max_sandboxes_per_user} sandboxes "
+            "(provisioner.maxSandboxesPerUser)"
+        )
+    if 0 < settings.max_sandboxes <= len(ahead):
+        return f"the limit of {settings.max_sandboxes} sandboxes is reached (provisioner.maxSandboxes)"
+    return None
+
+
+def version(sandbox: Sandbox) -> int:
+    return int(sandbox.pod["metadata"]["resourceVersion"])
+
+
+def reap_reason(sandbox: Sandbox, now: float, max_age_seconds: int) -> str | None:
+    if sandbox.terminating:
+        return None
+    if sandbox.ended:
+        return "dead"
+    if 0 < max_age_seconds < sandbox.age(now):
+        return "expired"
+    if sandbox.gated and sandbox.age(now) > HALF_MADE_SECONDS:
+        return "half_made"
+    return None

@@ -1,0 +1,179 @@
+"""Builds a sandbox's Pod from the chart's template, and the Service and Secret that the pod owns."""
+
+import ipaddress
+import json
+import secrets
+from copy import deepcopy
+from pathlib import PurePosixPath as Path
+
+from sandgate.provisioner import sandbox as keys
+from sandgate.provisioner.errors import ApiError
+from sandgate.provisioner.mounts import CREDENTIAL_FOLDERS, LARK, USER_DATA, MountPlan
+from sandgate.provisioner.request import BrokerPolicy, CreateRequest
+from sandgate.provisioner.routes import route_variables
+from sandgate.provisioner.sandbox import Manifest, Sandbox, authority, companion_name, container_port
+from sandgate.provisioner.settings import Egress, Settings
+
+GATE = "sandgate.dev/registration"
+
+
+def build_pod(
+    template: Manifest,
+    request: CreateRequest,
+    plan: MountPlan,
+    settings: Settings,
+    egress_service: Manifest | None,
+) -> Manifest:
+    """The pod is gated: it is not scheduled until its policies, Service and Secret exist."""
+    pod: Manifest = {"apiVersion": "v1", "kind": "Pod", **deepcopy(template["template"])}
+    metadata, spec = pod["metadata"], pod["spec"]
+    annotations = metadata["annotations"]
+    locked = annotations[keys.NETWORK_LOCK] != "none"
+    if annotations[keys.LARK_MODE] != settings.lark_mode or locked != bool(settings.egress):
+        raise ApiError(503, "an upgrade is changing lark.mode or egress.enabled; try again shortly")
+
+    metadata["name"] = settings.pod_name(request.sandbox_id)
+    metadata["labels"] |= {keys.ID_LABEL: request.sandbox_id, keys.INSTANCE_LABEL: secrets.token_hex(4)}
+    annotations |= {keys.USER: request.user_id, keys.THREAD: request.thread}
+    spec["schedulingGates"] = [{"name": GATE}]
+    containers = {each["name"]: each for each in (*spec.get("initContainers", ()), *spec["containers"])}
+
+    add_folders(containers["sandbox"], plan, settings)
+    add_credentials(containers, plan, settings)
+    if request.max_shell_sessions:
+        annotations[keys.SHELL_SESSIONS] = str(request.max_shell_sessions)
+        set_variables(containers["sandbox"], {"MAX_SHELL_SESSIONS": str(request.max_shell_sessions)})
+    if settings.egress and egress_service:
+        policy = request.broker_policy or settings.egress.default_policy
+        add_identities(pod, containers, egress_service)
+        set_variables(containers["sandbox"], route_variables(policy, settings.egress))
+        annotations |= policy_annotations(request.sandbox_id, policy, settings, settings.egress)
+    if request.thread_id is None:
+        folder = Path(settings.storage.sub_path, plan.user_data)
+        maker = settings.folder_maker | {"args": [f"./{folder}"]}
+        spec["initContainers"] = [maker, *spec.get("initContainers", ())]
+    return pod
+
+
+def storage_mount(source: Path, target: Path, settings: Settings, *, read_only: bool) -> Manifest:
+    sub_path = Path(settings.storage.sub_path, source)
+    return {"name": "storage", "subPath": str(sub_path), "mountPath": str(target), "readOnly": read_only}
+
+
+def add_folders(container: Manifest, plan: MountPlan, settings: Settings) -> None:
+    mounts = container.setdefault("volumeMounts", [])
+    mounts.append(storage_mount(plan.user_data, USER_DATA, settings, read_only=False))
+    if plan.skills_claim_at:
+        mounts.append({"name": "skills", "mountPath": str(plan.skills_claim_at), "readOnly": True})
+    mounts += [
+        storage_mount(source, target, settings, read_only=True) for target, source in plan.read_only.items()
+    ]
+
+
+def add_credentials(containers: dict[str, Manifest], plan: MountPlan, settings: Settings) -> None:
+    """The operator's mode alone decides who gets them. No flag in the request has a say."""
+    if settings.lark_mode == "disabled":
+        return
+    brokered = settings.lark_mode == "broker"
+    holder = containers["sidecar" if brokered else "sandbox"]
+    # Unguessable, so that a path smuggled to the CLI inside a document has nothing to name.
+    root = Path("/var/lark", secrets.token_hex(16)) if brokered else LARK
+    for name in CREDENTIAL_FOLDERS:
+        if source := plan.credentials.get(name):
+            mount = storage_mount(source, root / name, settings, read_only=name == "config")
+        elif brokered and name != "config/locks":
+            mount = {"name": "no-credentials", "subPath": name, "mountPath": str(root / name)}
+        else:
+            continue
+        holder["volumeMounts"].append(mount)
+    set_variables(
+        holder, {"LARKSUITE_CLI_CONFIG_DIR": f"{root}/config", "LARKSUITE_CLI_DATA_DIR": f"{root}/data"}
+    )
+
+
+def add_identities(pod: Manifest, containers: dict[str, Manifest], egress_service: Manifest) -> None:
+    """The variables go first, because the template's own refer to them."""
+    labels = pod["metadata"]["labels"]
+    sandbox_id = labels[keys.ID_LABEL]
+    secret = companion_name(sandbox_id, labels[keys.INSTANCE_LABEL])
+    host = egress_service["spec"]["clusterIP"]
+    ports = {port["name"]: port["port"] for port in egress_service["spec"]["ports"]}
+    tasks = {"init": sandbox_id, "sandbox": sandbox_id, "sidecar": sandbox_id + keys.SIDECAR_SUFFIX}
+    for name in tasks.keys() & containers.keys():
+        token = {"secretKeyRef": {"name": secret, "key": tasks[name]}}
+        containers[name]["env"] = [
+            {"name": "SANDGATE_TASK_ID", "value": tasks[name]},
+            {"name": "SANDGATE_TASK_TOKEN", "valueFrom": token},
+            {"name": "SANDGATE_EGRESS_HOST", "value": host},
+            {"name": "SANDGATE_EGRESS_ADDRESS", "value": authority(host, ports["proxy"])},
+            *containers[name].get("env", ()),
+        ]
+    set_variables(containers["init"], {"SANDGATE_CANARY_ADDRESS": authority(host, ports["canary"])})
+
+
+def set_variables(container: Manifest, variables: dict[str, str]) -> None:
+    kept = [variable for variable in container.get("env", ()) if variable["name"] not in variables]
+    container["env"] = kept + [{"name": name, "value": value} for name, value in variables.items()]
+
+
+def policy_annotations(
+    sandbox_id: str, policy: BrokerPolicy, settings: Settings, egress: Egress
+) -> dict[str, str]:
+    """All that another replica needs to register the pod's tasks."""
+    rules = policy.model_dump(exclude_none=True, exclude={"ttl_seconds"})
+    policies = {sandbox_id: rules}
+    if settings.lark_mode == "broker":
+        policies[sandbox_id + keys.SIDECAR_SUFFIX] = {"allow_egress_hosts": egress.lark_hosts}
+    elif settings.lark_mode == "direct":
+        rules["allow_egress_hosts"] += egress.lark_hosts
+    return {
+        keys.POLICIES: json.dumps(policies, separators=(",", ":"), ensure_ascii=False),
+        keys.POLICY_DIGEST: policy.digest(),
+        keys.LEASE: str(policy.ttl_seconds or egress.policy_lease_seconds),
+    }
+
+
+def owned_metadata(sandbox: Sandbox) -> Manifest:
+    return {
+        "name": sandbox.companion_name,
+        "labels": sandbox.pod["metadata"]["labels"],
+        "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": sandbox.name, "uid": sandbox.uid}],
+    }
+
+
+def build_service(sandbox: Sandbox, service_type: str) -> Manifest:
+    port = container_port(sandbox.pod, "sandbox", "http")
+    return {
+        "metadata": owned_metadata(sandbox),
+        "spec": {
+            "type": service_type,
+            "selector": {keys.ID_LABEL: sandbox.id, keys.INSTANCE_LABEL: sandbox.instance},
+            "ports": [{"name": "http", "port": port, "targetPort": port}],
+            # The kubelet's probe would notice a serving sandbox up to a second after the provisioner does.
+            "publishNotReadyAddresses": True,
+        },
+    }
+
+
+def build_secret(sandbox: Sandbox, tokens: dict[str, str]) -> Manifest:
+    return {"metadata": owned_metadata(sandbox), "immutable": True, "stringData": tokens}
+
+
+def sandbox_url(service: Manifest, node_host: str) -> str:
+    """A private address or a name with no dot: the Gateway sends anything else through its HTTP_PROXY."""
+    address, port = service["spec"]["clusterIP"], service["spec"]["ports"][0]
+    if "nodePort" in port:
+        return f"http://{authority(node_host, port['nodePort'])}"
+    host = address if ipaddress.ip_address(address).is_private else service["metadata"]["name"]
+    return f"http://{authority(host, port['port'])}"
+
+
+def gate_lifting(url: str) -> Manifest:
+    return {
+        "metadata": {
+            "annotations": {keys.URL: url, keys.POLICIES: None},
+            # Clears them. Nobody applies to these pods, and they would be a third of every list.
+            "managedFields": [{}],
+        },
+        "spec": {"schedulingGates": [{"name": GATE, "$patch": "delete"}]},
+    }

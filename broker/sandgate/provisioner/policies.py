@@ -1,0 +1,90 @@
+"""The egress broker's control API, for the tasks of sandbox pods."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from typing import Any
+
+import aiohttp
+
+from sandgate.provisioner.concurrency import all_settled
+from sandgate.provisioner.errors import ApiError
+from sandgate.provisioner.sandbox import LARK_MODE, LEASE, POLICIES, SIDECAR_SUFFIX, Sandbox
+
+TIMEOUT = aiohttp.ClientTimeout(total=8)
+POD_UID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+class Policies:
+    def __init__(self, http: aiohttp.ClientSession, url: str, api_key: str, address_lease: int) -> None:
+        self._http = http
+        self._url = url.rstrip("/")
+        self._headers = {"X-API-Key": api_key}
+        self._address_lease = address_lease
+
+    async def register(self, sandbox: Sandbox) -> dict[str, str]:
+        """The token of each of a gated pod's tasks. Safe to repeat."""
+        identity = {"instance": sandbox.uid, "ttl_seconds": float(sandbox.annotations[LEASE])}
+        answers = await all_settled(
+            *(
+                self._call("POST", f"tasks/{task}/policy", rules | identity)
+                for task, rules in json.loads(sandbox.annotations[POLICIES]).items()
+            )
+        )
+        return {answer["task_id"]: answer["token"] for answer in answers}
+
+    async def renew(self, sandboxes: list[Sandbox]) -> list[str]:
+        """Extends their policies and binds their addresses. Returns the tasks that have no policy."""
+        missing: list[str] = []
+        for lease, tasks in renewals(sandboxes).items():
+            leases = {"ttl_seconds": lease, "address_ttl_seconds": min(lease, self._address_lease)}
+            missing += (await self._call("POST", "renewals", {"tasks": tasks, **leases}))["missing"]
+        return missing
+
+    async def revoke(self, task: str, pod_uid: str) -> None:
+        await self._call("DELETE", f"tasks/{task}/policy?instance={pod_uid}")
+
+    async def pod_tasks(self) -> dict[str, str]:
+        """The pod behind each live task. Tasks that others have registered are left out."""
+        tasks = (await self._call("GET", "tasks"))["tasks"]
+        return {
+            task["task_id"]: task["instance"] for task in tasks if POD_UID.fullmatch(task["instance"] or "")
+        }
+
+    async def _call(self, method: str, path: str, body: object = None) -> dict[str, Any]:
+        try:
+            try:
+                status, answer = await self._exchange(method, path, body)
+            except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
+                # A replica has just stopped. Every call here is idempotent.
+                status, answer = await self._exchange(method, path, body)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise ApiError(503, f"egress broker: {str(error) or 'timed out'}") from None
+        if status == 400:
+            raise ApiError(400, f"broker_policy: {answer['error']}")
+        if status != 200:
+            raise ApiError(503, f"egress broker: {answer.get('error', status)}")
+        return answer
+
+    async def _exchange(self, method: str, path: str, body: object) -> tuple[int, dict[str, Any]]:
+        url = f"{self._url}/broker/{path}"
+        async with self._http.request(
+            method, url, json=body, headers=self._headers, timeout=TIMEOUT
+        ) as reply:
+            return reply.status, await reply.json()
+
+
+def renewals(sandboxes: list[Sandbox]) -> dict[float, list[dict[str, str]]]:
+    """By lease. An address that two pods report is stale for one of them, so it is bound to neither."""
+    holders = Counter(sandbox.address for sandbox in sandboxes)
+    by_lease = defaultdict(list)
+    for sandbox in sandboxes:
+        if LEASE not in sandbox.annotations:
+            continue
+        tasks = [{"task_id": sandbox.id, "instance": sandbox.uid}]
+        if sandbox.address and holders[sandbox.address] == 1:
+            tasks[0]["client_address"] = sandbox.address
+        if sandbox.annotations[LARK_MODE] == "broker":
+            tasks.append({"task_id": sandbox.id + SIDECAR_SUFFIX, "instance": sandbox.uid})
+        by_lease[float(sandbox.annotations[LEASE])] += tasks
+    return by_lease

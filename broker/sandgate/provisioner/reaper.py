@@ -1,0 +1,95 @@
+"""The regular sweep: renews the policies of live sandboxes, and removes what should no longer exist."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+
+from sandgate.provisioner.cluster import Cluster
+from sandgate.provisioner.concurrency import all_settled
+from sandgate.provisioner.decisions import reap_reason
+from sandgate.provisioner.errors import ApiError
+from sandgate.provisioner.metrics import Metrics
+from sandgate.provisioner.policies import Policies
+from sandgate.provisioner.removal import Remover
+from sandgate.provisioner.sandbox import Sandbox
+from sandgate.provisioner.settings import Settings
+from sandgate.provisioner.watcher import Watcher
+
+log = logging.getLogger(__name__)
+
+
+class Reaper:
+    def __init__(
+        self,
+        settings: Settings,
+        cluster: Cluster,
+        policies: Policies | None,
+        remover: Remover,
+        watcher: Watcher,
+        metrics: Metrics,
+    ) -> None:
+        self._settings = settings
+        self._cluster = cluster
+        self._policies = policies
+        self._remover = remover
+        self._watcher = watcher
+        self._metrics = metrics
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self.sweep()
+                self._metrics.last_sweep.set_to_current_time()
+            except ApiError as error:
+                log.warning("the sweep is incomplete: %s", error)
+            except Exception:  # if this loop ended, every sandbox would lose its network
+                log.exception("the sweep failed")
+            await asyncio.sleep(self._settings.reap_interval_seconds)
+
+    async def sweep(self) -> None:
+        """Each half takes its own list of pods, so that a broker that is down does not stop the other."""
+        await all_settled(self._sweep_objects(), self._sweep_policies())
+
+    async def _sweep_objects(self) -> None:
+        # A pod is made before its Service, so one that is absent from the later list is truly gone.
+        services = {service["metadata"]["name"] for service in await self._cluster.services()}
+        sandboxes = await self._cluster.sandboxes()
+        self._metrics.count_sandboxes(Counter(sandbox.phase for sandbox in sandboxes if not sandbox.ended))
+        orphans = services - {sandbox.companion_name for sandbox in sandboxes}
+        await all_settled(
+            *(self._judge(sandbox, services) for sandbox in sandboxes),
+            *(self._remove_orphan(name) for name in orphans),
+        )
+
+    async def _judge(self, sandbox: Sandbox, services: set[str]) -> None:
+        reason = reap_reason(sandbox, time.time(), self._settings.max_age_seconds)
+        unlisted = not reason and sandbox.offered and sandbox.companion_name not in services
+        if unlisted and not await self._cluster.find("services", sandbox.companion_name):
+            reason = "no_service"
+        if reason:
+            await self._remover.remove(sandbox)
+            self._note(reason, f"sandbox {sandbox.id}")
+
+    async def _remove_orphan(self, name: str) -> None:
+        await self._remover.remove_companions(name)
+        self._note("orphaned_service", f"the Service and Secret {name}")
+
+    async def _sweep_policies(self) -> None:
+        if self._policies is None:
+            return
+        # Tasks before pods, for the same reason.
+        tasks = await self._policies.pod_tasks()
+        sandboxes = {sandbox.uid: sandbox for sandbox in await self._cluster.sandboxes()}
+        live = [sandbox for sandbox in sandboxes.values() if not (sandbox.gated or sandbox.ended)]
+        self._metrics.missing_policies.set(len(await self._policies.renew(live)))
+        for task, pod_uid in tasks.items():
+            if pod_uid not in sandboxes:
+                await self._policies.revoke(task, pod_uid)
+                self._note("orphaned_policy", f"the policy of {task}")
+            elif sandboxes[pod_uid].ended:
+                self._watcher.clean_up_soon(sandboxes[pod_uid])
+
+    def _note(self, reason: str, what: str) -> None:
+        self._metrics.reaped.labels(reason).inc()
+        log.info("removed %s: %s", what, reason)

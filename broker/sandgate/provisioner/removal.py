@@ -1,0 +1,64 @@
+"""Takes a sandbox's access and objects away. Every step is tied to one pod, and safe to repeat."""
+
+import asyncio
+import logging
+import time
+
+import aiohttp
+
+from sandgate.provisioner.cluster import Cluster
+from sandgate.provisioner.concurrency import all_settled
+from sandgate.provisioner.errors import ApiError
+from sandgate.provisioner.policies import Policies
+from sandgate.provisioner.probe import answers
+from sandgate.provisioner.sandbox import LEASE, SIDECAR_SUFFIX, Sandbox
+
+log = logging.getLogger(__name__)
+
+SIDECAR_DRAIN_SECONDS = 10  # the Gateway waits 15 s for a DELETE
+
+
+class Remover:
+    def __init__(self, cluster: Cluster, policies: Policies | None, http: aiohttp.ClientSession) -> None:
+        self._cluster = cluster
+        self._policies = policies
+        self._http = http
+
+    async def remove(self, sandbox: Sandbox) -> None:
+        await all_settled(self._revoke(sandbox, sandbox.id), self._cluster.delete_pod(sandbox))
+        await self._clear_away(sandbox)
+
+    async def clean_up_after(self, sandbox: Sandbox) -> None:
+        """For a pod that something else has ended."""
+        await self._revoke(sandbox, sandbox.id)
+        await self._clear_away(sandbox)
+
+    async def make_room(self, sandbox: Sandbox) -> None:
+        """Frees the name without waiting out the grace period, which only the sidecar needs."""
+        await self.remove(sandbox)
+        await self._cluster.delete_pod(sandbox, at_once=True)
+
+    async def remove_companions(self, name: str) -> None:
+        """The Service goes last: the provisioner cannot list Secrets, and finds them by their Service."""
+        if self._policies:
+            await self._cluster.delete("secrets", name)
+        await self._cluster.delete("services", name)
+
+    async def _clear_away(self, sandbox: Sandbox) -> None:
+        await all_settled(self.remove_companions(sandbox.companion_name), self._retire_sidecar(sandbox))
+
+    async def _retire_sidecar(self, sandbox: Sandbox) -> None:
+        """Revoking closes tunnels, and a token refresh cut short loses the user's login. So wait first."""
+        deadline = time.monotonic() + SIDECAR_DRAIN_SECONDS
+        url = sandbox.sidecar_health_url
+        while url and time.monotonic() < deadline and await answers(self._http, url, dial_seconds=1):
+            await asyncio.sleep(0.05)
+        await self._revoke(sandbox, sandbox.id + SIDECAR_SUFFIX)
+
+    async def _revoke(self, sandbox: Sandbox, task: str) -> None:
+        """A broker that is down must not keep a pod alive. The next sweep, or the lease, ends the task."""
+        if self._policies and LEASE in sandbox.annotations:
+            try:
+                await self._policies.revoke(task, sandbox.uid)
+            except ApiError as error:
+                log.warning("task %s is not revoked yet: %s", task, error)

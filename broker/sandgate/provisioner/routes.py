@@ -1,0 +1,47 @@
+"""The variables that lead unmodified LLM and MCP clients to the egress broker."""
+
+import json
+
+from sandgate.provisioner.request import BrokerPolicy
+from sandgate.provisioner.settings import Egress
+
+# The kubelet expands these, so the token stays out of the pod's spec.
+BROKER = "http://$(SANDGATE_EGRESS_ADDRESS)"
+TOKEN = "$(SANDGATE_TASK_TOKEN)"
+OPENAI_COMPATIBLE = ("openai-compatible", "deepseek", "dashscope")
+
+
+def route_variables(policy: BrokerPolicy, egress: Egress) -> dict[str, str]:
+    urls = {route: f"{BROKER}/llm/{route}" for route in policy.llm}
+    variables = {"SANDGATE_LLM_ROUTES": json.dumps(urls)} if urls else {}
+    for prefix, route in providers(policy.llm, egress.llm_presets).items():
+        # The makers' SDKs read _BASE_URL; LangChain and LiteLLM read _API_BASE.
+        variables |= {
+            f"{prefix}_BASE_URL": urls[route],
+            f"{prefix}_API_BASE": urls[route],
+            f"{prefix}_API_KEY": TOKEN,
+        }
+    if policy.mcp:
+        servers = {
+            route: {
+                "type": egress.mcp_transports[route],
+                "url": f"{BROKER}/mcp/{route}",
+                "headers": {"Authorization": f"Bearer {TOKEN}"},
+            }
+            for route in policy.mcp
+        }
+        variables["SANDGATE_MCP_SERVERS"] = json.dumps({"mcpServers": servers})
+    return variables
+
+
+def providers(routes: list[str], presets: dict[str, str]) -> dict[str, str]:
+    """The route behind each variable prefix: the first of that preset, and for OPENAI else any that fits."""
+    chosen: dict[str, str] = {}
+    for route in routes:
+        if presets[route] != "openai-compatible":
+            chosen.setdefault(presets[route].upper(), route)
+    for preset in OPENAI_COMPATIBLE:
+        for route in routes:
+            if presets[route] == preset:
+                chosen.setdefault("OPENAI", route)
+    return chosen

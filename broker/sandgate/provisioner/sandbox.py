@@ -1,0 +1,181 @@
+"""Reads what a sandbox pod's labels, annotations and status say."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+Manifest = dict[str, Any]
+
+RELEASE_LABEL = "app.kubernetes.io/instance"
+ID_LABEL = "sandgate.dev/sandbox-id"
+# Differs between two pods of one id, and names the Service and the Secret that belong to one of them.
+INSTANCE_LABEL = "sandgate.dev/instance"
+
+USER = "sandgate.dev/user-id"
+THREAD = "sandgate.dev/thread-id"
+LARK_MODE = "sandgate.dev/lark-mode"
+NETWORK_LOCK = "sandgate.dev/network-lock"
+SHELL_SESSIONS = "sandgate.dev/max-shell-sessions"
+POLICY_DIGEST = "sandgate.dev/policy-digest"
+LEASE = "sandgate.dev/policy-lease-seconds"
+POLICIES = "sandgate.dev/policies-to-register"  # only while the pod is gated
+URL = "sandgate.dev/url"  # set as the gate is lifted
+ANSWERED = "sandgate.dev/answered"
+
+SIDECAR_SUFFIX = ".sidecar"
+IMAGE_DEFAULT_SHELL_SESSIONS = 10
+CANNOT_CREATE = {
+    "CreateContainerConfigError",
+    "CreateContainerError",
+    "ErrImageNeverPull",
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "InvalidImageName",
+    "RunContainerError",
+}
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    pod: Manifest
+
+    @property
+    def name(self) -> str:
+        return str(self.pod["metadata"]["name"])
+
+    @property
+    def uid(self) -> str:
+        return str(self.pod["metadata"]["uid"])
+
+    @property
+    def id(self) -> str:
+        return str(self.pod["metadata"]["labels"][ID_LABEL])
+
+    @property
+    def instance(self) -> str:
+        return str(self.pod["metadata"]["labels"].get(INSTANCE_LABEL, ""))
+
+    @property
+    def companion_name(self) -> str:
+        return companion_name(self.id, self.instance)
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return self.pod["metadata"].get("annotations") or {}
+
+    @property
+    def gated(self) -> bool:
+        return URL not in self.annotations
+
+    @property
+    def answered(self) -> bool:
+        return ANSWERED in self.annotations
+
+    @property
+    def terminating(self) -> bool:
+        return "deletionTimestamp" in self.pod["metadata"]
+
+    @property
+    def phase(self) -> str:
+        """The kubelet reports Running up to a second late, and the Gateway deletes what is not Running."""
+        phase = str(self.pod["status"].get("phase", "Pending"))
+        return "Running" if phase == "Pending" and self.answered else phase
+
+    @property
+    def ended(self) -> bool:
+        return self.terminating or self.phase in ("Failed", "Succeeded")
+
+    @property
+    def broken(self) -> bool:
+        """A sidecar that keeps crashing does not count: the agent's other work goes on."""
+        return any(
+            waiting_reason(status) in CANNOT_CREATE or waiting_reason(status) == "CrashLoopBackOff"
+            for status in self._container_statuses()
+            if status["name"] != "sidecar"
+        )
+
+    @property
+    def offered(self) -> bool:
+        return not (self.gated or self.ended or self.broken)
+
+    @property
+    def address(self) -> str | None:
+        return self.pod["status"].get("podIP") or None
+
+    @property
+    def sidecar_health_url(self) -> str | None:
+        port = container_port(self.pod, "sidecar", "health")
+        return f"http://{authority(self.address, port)}/v1/health" if port and self.address else None
+
+    def age(self, now: float) -> float:
+        return now - datetime.fromisoformat(self.pod["metadata"]["creationTimestamp"]).timestamp()
+
+    def start_failure(self) -> str | None:
+        """Why a new pod will not become usable, if that is already clear."""
+        if self.phase in ("Failed", "Succeeded"):
+            return f"the pod ended: {self.pod['status'].get('message') or self.phase}"
+        for status in self._container_statuses():
+            if failure := container_failure(status):
+                return f"container {status['name']}: {failure}"
+        for condition in self.pod["status"].get("conditions", ()):
+            message = str(condition.get("message", ""))
+            # Other reasons not to schedule can pass, as when an autoscaler adds a node.
+            if condition.get("reason") == "Unschedulable" and is_missing_claim(message):
+                return message
+        return None
+
+    def describe(self) -> dict[str, object]:
+        annotations = self.annotations
+        return {
+            "sandbox_id": self.id,
+            "sandbox_url": annotations[URL],
+            "status": self.phase,
+            "container_id": self.uid,
+            "lark_cli_broker": annotations.get(LARK_MODE) == "broker",
+            "max_shell_sessions": int(annotations.get(SHELL_SESSIONS, IMAGE_DEFAULT_SHELL_SESSIONS)),
+            "user_id": annotations.get(USER),
+            "thread_id": annotations.get(THREAD),
+            "created_at": self.pod["metadata"]["creationTimestamp"],
+        }
+
+    def _container_statuses(self) -> list[Manifest]:
+        status = self.pod["status"]
+        return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+
+
+def selector(release: str) -> str:
+    return f"{RELEASE_LABEL}={release},app.kubernetes.io/component=sandbox,{ID_LABEL}"
+
+
+def companion_name(sandbox_id: str, instance: str) -> str:
+    return f"sandbox-{sandbox_id}-{instance}"
+
+
+def authority(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def container_port(pod: Manifest, container_name: str, port_name: str) -> int | None:
+    for container in pod["spec"]["containers"]:
+        for port in container.get("ports", ()):
+            if (container["name"], port.get("name")) == (container_name, port_name):
+                return int(port["containerPort"])
+    return None
+
+
+def waiting_reason(status: Manifest) -> str:
+    return str(status.get("state", {}).get("waiting", {}).get("reason", ""))
+
+
+def container_failure(status: Manifest) -> str | None:
+    state = status.get("state", {})
+    if waiting_reason(status) in CANNOT_CREATE:
+        return f"{waiting_reason(status)}: {state['waiting'].get('message', '')}"
+    end = state.get("terminated") or status.get("lastState", {}).get("terminated")
+    if end and (end["exitCode"] or waiting_reason(status) == "CrashLoopBackOff"):
+        return f"exited with {end['exitCode']}: {(end.get('message') or end.get('reason', '')).strip()}"
+    return None
+
+
+def is_missing_claim(message: str) -> bool:
+    return 'persistentvolumeclaim "' in message and '" not found' in message

@@ -1,0 +1,48 @@
+"""The settings file, which the chart renders. Defaults are the chart's, so there are none here."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from sandgate.provisioner.request import BrokerPolicy
+
+LarkMode = Literal["broker", "direct", "disabled"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Storage(Section):
+    gateway_path: str
+    sub_path: str
+    skills_claim: bool
+
+
+class Egress(Section):
+    service: str
+    policy_lease_seconds: int
+    address_lease_seconds: int
+    lark_hosts: list[str]
+    default_policy: BrokerPolicy
+    llm_presets: dict[str, str]
+    mcp_transports: dict[str, str] = {}
+
+
+class Settings(Section):
+    namespace: str
+    release: str
+    pod_template: str
+    lark_mode: LarkMode
+    service_type: Literal["ClusterIP", "NodePort"]
+    max_sandboxes: int
+    max_sandboxes_per_user: int
+    max_age_seconds: int
+    reap_interval_seconds: float
+    start_wait_seconds: float
+    storage: Storage
+    folder_maker: dict[str, Any]
+    egress: Egress | None = None
+
+    def pod_name(self, sandbox_id: str) -> str:
+        return f"{self.pod_template}-{sandbox_id}"

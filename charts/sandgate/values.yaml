@@ -190,8 +190,10 @@ egress:
   allowNetworks: []
   # Exact names that may resolve to private addresses.
   allowPrivateHosts: []
-  # URL of a corporate proxy through which the broker connects.
+  # URL of a corporate proxy through which the broker connects. One with a login goes in upstreamProxySecret.
   upstreamProxy: ""
+  # A Secret whose key `url` is that URL, with its login.
+  upstreamProxySecret: ""
   # Days for which audit records are kept.
   auditRetentionDays: 30
   # How long a policy outlives its last renewal, and so the longest outage of the provisioner or the API

@@ -67,9 +67,9 @@ def required(variable: str) -> str:
 def cluster_access(kubeconfig: str | None) -> Configuration:
     configuration = Configuration()
     if kubeconfig:
-        load_kube_config(kubeconfig, client_configuration=configuration)
+        load_kube_config(kubeconfig, client_configuration=configuration)  # type: ignore[no-untyped-call]
     else:
-        load_incluster_config(configuration)
+        load_incluster_config(configuration)  # type: ignore[no-untyped-call]
     return configuration
 
 

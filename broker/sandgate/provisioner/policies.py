@@ -77,7 +77,7 @@ class Policies:
 def renewals(sandboxes: list[Sandbox]) -> dict[float, list[dict[str, str]]]:
     """By lease. An address that two pods report is stale for one of them, so it is bound to neither."""
     holders = Counter(sandbox.address for sandbox in sandboxes)
-    by_lease = defaultdict(list)
+    by_lease: dict[float, list[dict[str, str]]] = defaultdict(list)
     for sandbox in sandboxes:
         if LEASE not in sandbox.annotations:
             continue

@@ -20,6 +20,12 @@
     {{- if and (gt (int .replicas) 1) (not .database.existingSecret) }}
       {{- fail "egress.replicas above 1 needs PostgreSQL: set egress.database.existingSecret" }}
     {{- end }}
+    {{- if contains "@" .upstreamProxy }}
+      {{- fail "egress.upstreamProxy would put its login in a ConfigMap: use egress.upstreamProxySecret" }}
+    {{- end }}
+    {{- if and .upstreamProxy .upstreamProxySecret }}
+      {{- fail "set only one of egress.upstreamProxy and egress.upstreamProxySecret" }}
+    {{- end }}
     {{- if hasKey .llm "sandgate-canary" }}
       {{- fail "egress.llm.sandgate-canary is reserved for verification" }}
     {{- end }}

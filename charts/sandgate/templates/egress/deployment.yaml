@@ -51,6 +51,11 @@ spec:
               valueFrom:
                 secretKeyRef: {name: {{ $postgres | quote }}, key: url}
             {{- end }}
+            {{- with .Values.egress.upstreamProxySecret }}
+            - name: SANDGATE_UPSTREAM_PROXY
+              valueFrom:
+                secretKeyRef: {name: {{ . | quote }}, key: url}
+            {{- end }}
           ports:
             - {name: proxy, containerPort: 8080}
             - {name: api, containerPort: 8081}

@@ -1,9 +1,7 @@
 """One connection from a sandbox: its requests in order, flow control, and closing."""
 
-import asyncio
-import socket
 from time import time
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from sandgate.egress.arrival import Arrival
 from sandgate.egress.decisions import basic_credentials
@@ -12,9 +10,10 @@ from sandgate.egress.forward import Forward
 from sandgate.egress.hosts import HostRules
 from sandgate.egress.job import Job
 from sandgate.egress.messages import Request, RequestReader
-from sandgate.egress.relay import detach, reset_on_close
+from sandgate.egress.reactor import Channel, Socket
 from sandgate.egress.routed import Routed
 from sandgate.egress.state import Task
+from sandgate.egress.stream import Stream
 from sandgate.egress.tunnel import Tunnel
 
 if TYPE_CHECKING:
@@ -32,16 +31,12 @@ def _job_class(request: Request) -> type[Job]:
     return Arrival if target == b"/broker/arrival" else Job
 
 
-class Client(asyncio.Protocol):
-    transport: asyncio.Transport
-    address = ""
+class Client:
     holder: Task | str | None = None  # whose limit the connection counts against: a task's, or its address's
     job: Job | None = None
     idle_seconds = 0
     congested = False
-    _open = True  # the transport can be written to
     _accepting = True  # later requests will be served
-    _reading = True
     _advancing = False
     _eof = False
     _malformed: Refusal | None = None
@@ -49,9 +44,16 @@ class Client(asyncio.Protocol):
     _credentials_task: Task | None = None
     _listed: tuple[HostRules, Origin] | None = None
 
-    def __init__(self, gate: "Gate") -> None:
+    def __init__(self, gate: "Gate", connection: Socket, address: str) -> None:
         self.gate = gate
+        self.address = address
+        self.stream = Stream(gate.reactor, connection, self)
         self._reader = RequestReader()
+        try:
+            gate.hold(self, address)
+        except Refusal as refusal:
+            self._refuse_connection(refusal)
+            self._close()
 
     def identify(self, credentials: bytes | None) -> Task | None:
         """Wrong credentials never fall back to the address."""
@@ -77,18 +79,6 @@ class Client(asyncio.Protocol):
             self._listed = (rules, origin)
         return True
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
-        peer = transport.get_extra_info("peername")
-        if peer is None:  # it has already gone
-            return self.reset()
-        self.address = peer[0].removeprefix("::ffff:")
-        try:
-            self.gate.hold(self, self.address)
-        except Refusal as refusal:
-            self._refuse_connection(refusal)
-            self.transport.close()
-
     def data_received(self, data: bytes) -> None:
         if not self._accepting or self._malformed:
             return
@@ -108,7 +98,7 @@ class Client(asyncio.Protocol):
         elif self.job and not self.job.request.complete:
             self.job.fail(refusal)
 
-    def eof_received(self) -> bool:
+    def eof_received(self) -> None:
         self._eof = True
         if not self._accepting:
             self._close()
@@ -116,27 +106,22 @@ class Client(asyncio.Protocol):
             self.job.client_finished_sending()
         else:
             self.advance()
-        return True
 
-    def connection_lost(self, exc: Exception | None) -> None:
-        was_open, self._open, self._accepting = self._open, False, False
+    def connection_lost(self) -> None:
+        self._accepting = False
         self._reader.close()
-        if self.job is None:
-            self.gate.release(self)
-        elif was_open:
-            self.job.cancel("client left")
-
-    def pause_writing(self) -> None:
-        self.congested = True
         if self.job:
-            self.job.client_congested(True)
+            self.job.cancel("client left")
+        else:
+            self.gate.release(self)
 
-    def resume_writing(self) -> None:
-        self.congested = False
+    def congestion_changed(self, congested: bool) -> None:
+        self.congested = congested
         self.idle_seconds = 0
         if self.job:
-            self.job.client_congested(False)
-        self.advance()
+            self.job.client_congested(congested)
+        if not congested:
+            self.advance()
 
     def advance(self) -> None:
         """Start whatever can start, and read on only if all that was read has been taken."""
@@ -166,71 +151,60 @@ class Client(asyncio.Protocol):
                 return self._refuse_connection(self._malformed)
             if self._eof:
                 return self._close()
-        if waiting is self._reading:
-            self._set_reading(not waiting)
+        if waiting is self.stream.reading:
+            self.stream.set_reading(not waiting)
 
     def _refuse_connection(self, refusal: Refusal) -> None:
         self.job = Job(self, Request(b"", b"", [], {}))
         self.job.fail(refusal)
 
-    def _set_reading(self, reading: bool) -> None:
-        self._reading = reading
-        if self._eof:
-            return
-        if reading:
-            self.transport.resume_reading()
-        else:
-            self.transport.pause_reading()
-
     def write(self, data: bytes) -> None:
         self.idle_seconds = 0
-        if self._open and not self.transport.is_closing():
-            self.transport.write(data)
+        self.stream.write(data)
 
     def job_finished(self, request: Request) -> None:
         self.job = None
-        if not self._open:
+        stream = self.stream
+        if not stream.open:
+            self._accepting = False
             self.gate.release(self)
         elif request.keep_alive:
-            if self._reader.requests or self._eof or self._malformed or not self._reading:
+            if self._reader.requests or self._eof or self._malformed or not stream.reading:
                 self.advance()
         elif self._eof or (request.complete and not self._reader.requests and not self._malformed):
             self._close()
         else:
             # Closing with input unread sends a reset, which can destroy the reply on its way.
             self._accepting = False
-            if not self.transport.is_closing():
-                self.transport.write_eof()
-                self._set_reading(True)
+            stream.write_eof()
+            stream.set_reading(True)
 
     def _close(self) -> None:
         self._accepting = False
-        self.transport.close()
+        self.stream.close()
 
     def reset(self) -> None:
-        if self._open:
-            self._open = self._accepting = False
-            if connection := self.transport.get_extra_info("socket"):
-                reset_on_close(connection)
-            self.transport.abort()
+        self._accepting = False
+        self.stream.reset()
 
-    def detach(self) -> tuple[socket.socket, bytes]:
-        """Give the job the socket, and what the client has sent after its request."""
-        connection = detach(self.transport)
-        self._open = self._accepting = False
-        del self.transport
-        return connection, self._reader.rest or b""
+    def detach(self) -> tuple[Channel, bytes, bytes]:
+        """Give the job the socket, the bytes not yet written to it, and those that followed the request."""
+        channel, unsent = self.stream.detach()
+        pipelined = self._reader.rest or b""
+        self._accepting = False
+        self._reader.close()
+        return channel, unsent, pipelined
 
     def sweep(self, now: float) -> None:
         """Called once a second."""
         self.idle_seconds += 1
-        if self.job:
-            return self.job.sweep(now)
         limits = self.gate.limits
-        if self._open and self.transport.get_write_buffer_size():
+        if self.job:
+            self.job.sweep(now)
+        elif self.stream.unsent:
             if self.idle_seconds > limits.idle_seconds:
                 self.reset()
-        elif self._open and self.idle_seconds > (1 if self.gate.draining else limits.request_seconds):
+        elif self.idle_seconds > (1 if self.gate.draining else limits.request_seconds):
             self._close()
 
     def cancel(self, reason: str) -> None:

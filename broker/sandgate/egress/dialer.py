@@ -1,34 +1,29 @@
 """Opens sockets to upstreams: resolve once, check each address, dial one that passed."""
 
 import asyncio
+import errno
 import os
 import socket
 from base64 import b64encode
 from collections.abc import Sequence
 from functools import lru_cache
 
-import aiohappyeyeballs
-
 from sandgate.egress.config import Config
+from sandgate.egress.connecting import Connecting, family_of
 from sandgate.egress.decisions import address_refused
 from sandgate.egress.exchange import Origin, UpstreamError
 from sandgate.egress.guard import AddressGuard, effective_address
 from sandgate.egress.hosts import is_address, join_authority
 from sandgate.egress.messages import ResponseReader
+from sandgate.egress.reactor import Channel, Reactor
 from sandgate.egress.resolver import Resolver
 from sandgate.egress.state import Task
-
-NEXT_ADDRESS_SECONDS = 0.25
-
-
-def _family(address: str) -> socket.AddressFamily:
-    return socket.AF_INET6 if ":" in address else socket.AF_INET
 
 
 def _is_local(address: str) -> bool:
     """Whether this machine has the address. Binding sends nothing."""
     try:
-        with socket.socket(_family(address)) as probe:
+        with socket.socket(family_of(address)) as probe:
             probe.bind((address, 0))
     except OSError:
         return False
@@ -44,8 +39,13 @@ def unreachable(origin: Origin, cause: str, status: int = 502) -> UpstreamError:
     return UpstreamError(status, "upstream unreachable", f"cannot reach {where}: {cause}")
 
 
+def failed(origin: Origin, error_number: int | None) -> UpstreamError:
+    return unreachable(origin, os.strerror(error_number or errno.EIO))
+
+
 class Dialer:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, reactor: Reactor) -> None:
+        self._reactor = reactor
         control = config.control_listen
         self._guard = AddressGuard(
             config.allow_networks,
@@ -53,7 +53,7 @@ class Dialer:
             own_ports=(config.listen.port, control.port),
             shared_control_port=None if _is_loopback(control.host) else control.port,
         )
-        self._objection = lru_cache(maxsize=1024)(self._guard.objection)
+        self._permitted = lru_cache(maxsize=1024)(self._check)
         self._proxy = config.upstream_proxy
         self._resolver = Resolver()
         self.timeout = config.limits.connect_seconds
@@ -66,6 +66,14 @@ class Dialer:
     def uses_proxy(self, origin: Origin) -> bool:
         return self._proxy is not None and origin.host not in self._guard.private_hosts
 
+    def known_addresses(self, origin: Origin) -> Sequence[str] | None:
+        """The checked addresses, if the origin can be dialled with no more ado. Raises Refusal."""
+        addresses = None if self.uses_proxy(origin) else self._resolver.known(origin.host)
+        return addresses and self._permitted(origin, addresses)
+
+    def timed_out(self, origin: Origin) -> UpstreamError:
+        return unreachable(origin, f"no connection within {self.timeout:g} s", 504)
+
     async def dial(self, origin: Origin, task: Task | None, tunnel: bool = True) -> socket.socket:
         """A socket to the origin; without `tunnel`, perhaps only to the corporate proxy. Raises Refusal.
 
@@ -75,26 +83,27 @@ class Dialer:
             async with asyncio.timeout(self.timeout):
                 if self.uses_proxy(origin):
                     return await self._dial_proxy(origin, task, tunnel)
-                return await _connect(await self._addresses(origin, task), origin.port)
+                return await self._connect(await self._addresses(origin, task), origin.port)
         except TimeoutError:
-            raise unreachable(origin, f"no connection within {self.timeout:g} s", 504) from None
+            raise self.timed_out(origin) from None
         except socket.gaierror as error:
             raise unreachable(origin, f"name look-up failed ({error.strerror})") from None
         except OSError as error:
-            raise unreachable(
-                origin, os.strerror(error.errno) if error.errno else "no address answers"
-            ) from None
+            raise failed(origin, error.errno) from None
 
     def close(self) -> None:
         self._resolver.close()
 
     async def _addresses(self, origin: Origin, task: Task | None) -> Sequence[str]:
+        addresses = await self._resolver.resolve(origin.host, task)
+        return addresses if task is None else self._permitted(origin, addresses)
+
+    def _check(self, origin: Origin, addresses: Sequence[str]) -> Sequence[str]:
         host, port = origin.host, origin.port
-        addresses = await self._resolver.resolve(host, task)
-        if task is None:
-            return addresses
         own_port = port in self._guard.own_ports
-        objections = [self._objection(host, each, port, own_port and _is_local(each)) for each in addresses]
+        objections = [
+            self._guard.objection(host, each, port, own_port and _is_local(each)) for each in addresses
+        ]
         if all(objections):
             raise address_refused(min(map(str, objections)), origin)
         return [each for each, objection in zip(addresses, objections, strict=True) if not objection]
@@ -107,7 +116,7 @@ class Dialer:
         except socket.gaierror:
             pass  # behind a corporate proxy, outside names often resolve only there
         host, port = self._proxy.address
-        connection = await _connect(await self._resolver.resolve(host, None), port)
+        connection = await self._connect(await self._resolver.resolve(host, None), port)
         try:
             if tunnel:
                 await self._ask_for_tunnel(connection, origin)
@@ -137,18 +146,23 @@ class Dialer:
         if not 200 <= reply.status < 300:
             raise unreachable(origin, f"the upstream proxy answered {reply.status}")
 
+    async def _connect(self, addresses: Sequence[str], port: int) -> socket.socket:
+        outcome: asyncio.Future[socket.socket] = self._reactor.loop.create_future()
 
-async def _connect(addresses: Sequence[str], port: int) -> socket.socket:
-    connection = await aiohappyeyeballs.start_connection(
-        [(_family(each), socket.SOCK_STREAM, socket.IPPROTO_TCP, "", (each, port)) for each in addresses],
-        happy_eyeballs_delay=NEXT_ADDRESS_SECONDS,
-    )
-    tune(connection)
-    return connection
+        def done(result: Channel | int) -> None:
+            if outcome.cancelled():
+                if isinstance(result, Channel):
+                    result.close()
+            elif isinstance(result, Channel):
+                connection = socket.socket(fileno=result.release().detach())
+                connection.setblocking(False)
+                outcome.set_result(connection)
+            else:
+                outcome.set_exception(OSError(result, os.strerror(result)))
 
-
-def tune(connection: socket.socket) -> None:
-    """Send small writes at once, and notice a peer that has vanished. Accepted sockets inherit this."""
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
+        connecting = Connecting(self._reactor, addresses, port, done)
+        try:
+            connecting.start()
+            return await outcome
+        finally:
+            connecting.cancel()

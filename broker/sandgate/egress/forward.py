@@ -12,7 +12,6 @@ from sandgate.egress.messages import (
     response_head,
 )
 from sandgate.egress.proxied import Proxied
-from sandgate.egress.relay import detach
 from sandgate.egress.state import Task
 from sandgate.egress.upstream import Upstream
 
@@ -58,7 +57,7 @@ class Forward(Proxied):
 
     def take_body(self) -> None:
         request, upstream = self.request, self.upstream
-        if self._request_sent or upstream is None or upstream.congested or upstream.transport.is_closing():
+        if self._request_sent or upstream is None or upstream.congested:
             return
         data = b"".join(request.body)
         request.body.clear()
@@ -66,10 +65,10 @@ class Forward(Proxied):
         if request.chunked:
             data = chunk(data) + last_chunk(request.trailers) if request.complete else chunk(data)
         self._request_sent = request.complete
-        upstream.transport.write(data)
+        upstream.write(data)
 
     def client_congested(self, congested: bool) -> None:
-        if self.upstream:
+        if self.upstream and not self.upstream.transport.is_closing():
             if congested:
                 self.upstream.transport.pause_reading()
             else:
@@ -109,9 +108,9 @@ class Forward(Proxied):
         upstream = self.upstream
         if upstream is None or not self.request.websocket or self.origin.tls:
             return self.fail(UpstreamError(502, "bad reply", "the upstream switched protocols unasked"))
-        self.upstream = upstream.listener = None
+        self.upstream = None
         head = response_head(101, reply.headers, UPGRADE, reply.phrase)
-        self.spawn(self.become_relay(detach(upstream.transport), 101, head, reply.rest))
+        self.become_relay(upstream.detach(), 101, head, reply.rest)
 
     def upstream_failed(self, error: UpstreamError) -> None:
         upstream, self.upstream = self.upstream, None

@@ -9,6 +9,7 @@ from sandgate.egress.config import Config
 from sandgate.egress.decisions import too_many_connections
 from sandgate.egress.dialer import Dialer
 from sandgate.egress.exchange import Refusal
+from sandgate.egress.reactor import Reactor
 from sandgate.egress.relay import Pipes
 from sandgate.egress.routes import Routes
 from sandgate.egress.state import State, Task
@@ -23,8 +24,9 @@ class Gate:
         self.tasks = state.tasks
         self.audit = state.audit
         self.routes = routes
-        self.dialer = Dialer(config)
-        self.pool = Pool(self.dialer)
+        self.reactor = Reactor()
+        self.dialer = Dialer(config, self.reactor)
+        self.pool = Pool(self.reactor, self.dialer)
         self.pipes = Pipes()
         self.draining = False
         self._held: dict[Task | str, set[Client]] = {}

@@ -1,12 +1,15 @@
 """Checks the server name of a TLS handshake that opens a tunnel (RFC 8446 4.1.2, RFC 6066 3)."""
 
+import struct
+
 from sandgate.egress.hosts import HostError, is_address, normalise_host
 
 MAX_HELLO_BYTES = 1 << 16
 _RECORD_TYPES = range(20, 25)
 _HANDSHAKE = 22
 _CLIENT_HELLO = 1
-_SERVER_NAME = b"\0\0"
+_SERVER_NAME = 0
+_extension_header = struct.Struct("!HH").unpack_from
 
 
 class HelloError(Exception):
@@ -43,6 +46,8 @@ class HelloCheck:
         return False
 
     def _accept(self, names: list[bytes]) -> bool:
+        if names == [self._host.encode()]:
+            return True
         if not names and not is_address(self._host):
             raise HelloError("sni missing")
         try:
@@ -70,14 +75,17 @@ def _server_names(handshake: bytes) -> list[bytes]:
         _, at = _vector(hello, at, width)
     extensions = _vector(hello, at, 2)[0] if at < len(hello) else b""
     names = []
-    at = 0
-    while at < len(extensions):
-        kind = extensions[at : at + 2]
-        extension, at = _vector(extensions, at + 2, 2)
+    at, last = 0, len(extensions) - 4
+    while at <= last:
+        kind, length = _extension_header(extensions, at)
         if kind == _SERVER_NAME:
+            extension, _ = _vector(extensions, at + 2, 2)
             entries, _ = _vector(extension, 0, 2)
             entry = 0
             while entry < len(entries):
                 name, entry = _vector(entries, entry + 1, 2)
                 names.append(name)
+        at += 4 + length
+    if at != len(extensions):
+        raise HelloError("bad handshake")
     return names

@@ -1,17 +1,14 @@
 """What forwarded requests and tunnels share: the decision, and the relay that either can become."""
 
-import asyncio
-import socket
-
 from sandgate.egress.decisions import no_identity, not_listed
 from sandgate.egress.exchange import Origin, Refusal
-from sandgate.egress.hello import HelloCheck
+from sandgate.egress.hello import HelloCheck, HelloError
 from sandgate.egress.job import Job
+from sandgate.egress.reactor import Channel
 from sandgate.egress.relay import Relay
 from sandgate.egress.state import Task
 
 OPEN_RECORD_SECONDS = 5
-_HANDSHAKE_REASONS = ("sni mismatch", "sni missing", "bad handshake")
 
 
 class Proxied(Job):
@@ -54,32 +51,25 @@ class Proxied(Job):
         identified = credentials is not None or task.client_address == self.client.address
         return task.live and identified and task.hosts.allows(self.host, self.port)
 
-    async def become_relay(self, upstream: socket.socket, status: int, greeting: bytes, early: bytes) -> None:
+    def become_relay(self, upstream: Channel, status: int, greeting: bytes, early: bytes = b"") -> None:
         """Send `greeting` and the upstream's `early` bytes to the client, then copy both ways."""
-        client, gate = self.client, self.client.gate
-        try:
-            while client.transport.get_write_buffer_size():  # the reply to an earlier request
-                await asyncio.sleep(0.01)
-            connection, pipelined = client.detach()
-        except BaseException:
+        if not self.client.stream.open:
             upstream.close()
-            raise
-        self.worker = None
+            return self.cancel("client left")
+        client, unsent, pipelined = self.client.detach()
         self.status = status
         self.request.headers = []
-        self._greeting_bytes = len(greeting)
+        self._greeting_bytes = len(unsent) + len(greeting)
         self.relay = Relay(
-            gate.loop, gate.pipes, connection, upstream, HelloCheck(self.host), self._relay_closed
+            self.client.gate.pipes, client, upstream, HelloCheck(self.host), self._relay_closed
         )
-        self.relay.start(greeting + early, pipelined)
+        self.relay.start(unsent + greeting + early, pipelined)
 
-    def _relay_closed(self, reason: str | None) -> None:
+    def _relay_closed(self, refusal: HelloError | None) -> None:
         self._count_relayed()
-        # Many programs end a finished connection with a reset, so that is not worth a reason of its own.
-        if reason and reason != "reset":
-            self.reason = reason
-            if reason in _HANDSHAKE_REASONS:
-                self.decision = "deny"
+        self.relay = None
+        if refusal:
+            self.decision, self.reason = "deny", str(refusal)
         self.finish()
 
     def _count_relayed(self) -> None:
@@ -89,13 +79,14 @@ class Proxied(Job):
 
     def cancel(self, reason: str) -> None:
         if self.relay:
-            self.relay.close(reason)
+            self.reason = reason
+            self.relay.close()
         else:
             super().cancel(reason)
 
     def fail(self, refusal: Refusal) -> None:
         if self.relay:
-            self.relay.close(refusal.reason)
+            self.cancel(refusal.reason)
         else:
             super().fail(refusal)
 

@@ -1,32 +1,16 @@
 """Copies bytes both ways between two sockets, inside the kernel."""
 
-import asyncio
 import fcntl
 import os
 import socket
-import struct
 from collections.abc import Callable
 from contextlib import suppress
 
 from sandgate.egress.hello import MAX_HELLO_BYTES, HelloCheck, HelloError
+from sandgate.egress.reactor import READ, WRITE, Channel
 
 PIPE_BYTES = 1 << 20
 MAX_SPARE_PIPES = 8
-_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
-
-
-def reset_on_close(connection: socket.socket) -> None:
-    """Make closing discard what is unsent, and show the peer an error in place of an orderly end."""
-    with suppress(OSError):
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
-
-
-def detach(transport: asyncio.Transport) -> socket.socket:
-    """Take the connection from a transport that has nothing left to write."""
-    owned = transport.get_extra_info("socket")
-    connection = socket.socket(owned.family, socket.SOCK_STREAM, socket.IPPROTO_TCP, os.dup(owned.fileno()))
-    transport.abort()
-    return connection
 
 
 class Pipes:
@@ -54,150 +38,127 @@ class Pipes:
 class Flow:
     """One direction. It waits either to read its source or to write what it holds, never both."""
 
-    __slots__ = (
-        "_blocked",
-        "_check",
-        "_first",
-        "_pipe",
-        "_piped",
-        "_relay",
-        "_sink",
-        "_source",
-        "ended",
-        "moved",
-    )
+    __slots__ = ("_check", "_held", "_pipe", "_piped", "_pipes", "_sink", "_source", "moved", "waits_to")
 
-    def __init__(
-        self, relay: "Relay", source: socket.socket, sink: socket.socket, check: HelloCheck | None = None
-    ) -> None:
+    def __init__(self, pipes: Pipes, source: Channel, sink: Channel, check: HelloCheck | None = None) -> None:
         self.moved = 0
-        self.ended = False
-        self._relay = relay
+        self.waits_to = READ  # or WRITE; 0 once the source has ended
+        self._pipes = pipes
         self._source = source
         self._sink = sink
         self._check = check
-        self._first = b""
+        self._held = b""
         self._pipe: tuple[int, int] | None = None
         self._piped = 0
-        self._blocked = False
 
-    def start(self, first: bytes) -> None:
-        self._relay.loop.add_reader(self._source.fileno(), self._step)
-        if first:
-            self._step(first)
+    def pass_on(self, data: bytes) -> None:
+        """Send bytes that did not come through the pipe. Raises OSError and HelloError, as do the next two."""
+        if self._check:
+            if not self._check.feed(data):
+                return
+            data, self._check = bytes(self._check.held), None
+        self._held = data
+        self.write()
 
-    def stop(self) -> None:
-        if self._blocked:
-            self._relay.loop.remove_writer(self._sink.fileno())
-        elif not self.ended:
-            self._relay.loop.remove_reader(self._source.fileno())
-        if self._pipe:
-            self._relay.pipes.give_back(self._pipe, empty=not self._piped)
-        del self._relay
-
-    def _step(self, first: bytes = b"") -> None:
-        relay = self._relay
-        try:
-            if not self._blocked and not self._read(first):
-                return self._end()
-            blocked = not self._write()
-        except HelloError as error:
-            return relay.close(str(error))
-        except OSError:
-            return relay.close("reset")
-        if blocked != self._blocked:
-            self._blocked = blocked
-            if blocked:
-                relay.loop.remove_reader(self._source.fileno())
-                relay.loop.add_writer(self._sink.fileno(), self._step)
-            else:
-                relay.loop.remove_writer(self._sink.fileno())
-                relay.loop.add_reader(self._source.fileno(), self._step)
-
-    def _read(self, first: bytes) -> bool:
-        """False at the end of the source."""
+    def read(self) -> None:
         try:
             if self._check:
-                data = first or self._source.recv(MAX_HELLO_BYTES)
-                if data and self._check.feed(data):
-                    self._first, self._check = bytes(self._check.held), None
-                return bool(data)
-            if first:
-                self._first = first
-                return True
-            self._pipe = self._relay.pipes.take()
-            self._piped = os.splice(self._source.fileno(), self._pipe[1], PIPE_BYTES)
-            return self._piped > 0
+                if data := self._source.socket.recv(MAX_HELLO_BYTES):
+                    return self.pass_on(data)
+            else:
+                self._pipe = self._pipes.take()
+                self._piped = os.splice(self._source.fd, self._pipe[1], PIPE_BYTES)
+                if self._piped:
+                    return self.write()
+            self.waits_to = 0
         except BlockingIOError:
-            return True
+            pass
+        self.return_pipe()
 
-    def _write(self) -> bool:
-        """False while the sink has no room for the rest."""
+    def write(self) -> None:
         try:
-            while self._first:
-                count = self._sink.send(self._first)
-                self._first = self._first[count:]
-                self.moved += count
             if self._pipe:
-                while self._piped:
-                    count = os.splice(self._pipe[0], self._sink.fileno(), self._piped)
-                    self._piped -= count
-                    self.moved += count
-                self._return_pipe()
+                count = os.splice(self._pipe[0], self._sink.fd, self._piped)
+                self._piped -= count
+            else:
+                count = self._sink.socket.send(self._held)
+                self._held = self._held[count:]
+            self.moved += count
         except BlockingIOError:
-            return False
-        return True
-
-    def _return_pipe(self) -> None:
-        if self._pipe:
-            self._relay.pipes.give_back(self._pipe, empty=True)
-            self._pipe = None
-
-    def _end(self) -> None:
-        relay = self._relay
-        self._return_pipe()
-        relay.loop.remove_reader(self._source.fileno())
-        self.ended = True
-        if relay.outward.ended and relay.inward.ended:
-            relay.close(None)
+            pass
+        if self._piped or self._held:
+            self.waits_to = WRITE
         else:
-            self._sink.shutdown(socket.SHUT_WR)
+            self.waits_to = READ
+            self.return_pipe()
+
+    def return_pipe(self) -> None:
+        if self._pipe:
+            self._pipes.give_back(self._pipe, empty=not self._piped)
+            self._pipe = None
 
 
 class Relay:
-    """Owns both sockets. `on_close` gets None after an orderly end, and otherwise an audit reason."""
+    """Owns both channels. `on_close` gets the refusal if the handshake was one, and otherwise None."""
 
-    __slots__ = ("_on_close", "_sockets", "inward", "loop", "outward", "pipes")
+    __slots__ = ("_client", "_on_close", "_upstream", "inward", "outward")
 
     def __init__(
         self,
-        loop: asyncio.AbstractEventLoop,
         pipes: Pipes,
-        client: socket.socket,
-        upstream: socket.socket,
+        client: Channel,
+        upstream: Channel,
         check: HelloCheck,
-        on_close: Callable[[str | None], None],
+        on_close: Callable[[HelloError | None], None],
     ) -> None:
-        self.loop = loop
-        self.pipes = pipes
-        self.outward = Flow(self, client, upstream, check)
-        self.inward = Flow(self, upstream, client)
-        self._sockets = (client, upstream)
-        self._on_close: Callable[[str | None], None] | None = on_close
+        self.outward = Flow(pipes, client, upstream, check)
+        self.inward = Flow(pipes, upstream, client)
+        self._client = client
+        self._upstream = upstream
+        self._on_close = on_close
+        client.on_ready = self._client_ready
+        upstream.on_ready = self._upstream_ready
 
     def start(self, to_client: bytes, to_upstream: bytes) -> None:
-        self.inward.start(to_client)
-        if self._on_close:
-            self.outward.start(to_upstream)
+        try:
+            self.inward.pass_on(to_client)
+            if to_upstream:
+                self.outward.pass_on(to_upstream)
+        except (OSError, HelloError) as error:
+            return self.close(error=error)
+        self._wait()
 
-    def close(self, reason: str | None) -> None:
-        on_close, self._on_close = self._on_close, None
-        if on_close is None:
-            return
-        self.outward.stop()
-        self.inward.stop()
-        for connection in self._sockets:
-            if reason:
-                reset_on_close(connection)
-            connection.close()
-        on_close(reason)
+    def close(self, reset: bool = True, error: Exception | None = None) -> None:
+        self.outward.return_pipe()
+        self.inward.return_pipe()
+        self._client.close(reset)
+        self._upstream.close(reset)
+        on_close = self._on_close
+        del self._on_close
+        on_close(error if isinstance(error, HelloError) else None)
+
+    def _client_ready(self, events: int) -> None:
+        self._step(events, self.outward, self.inward, self._upstream)
+
+    def _upstream_ready(self, events: int) -> None:
+        self._step(events, self.inward, self.outward, self._client)
+
+    def _step(self, events: int, reader: Flow, writer: Flow, other: Channel) -> None:
+        try:
+            if writer.waits_to == WRITE and events != READ:
+                writer.write()
+            if reader.waits_to == READ and events != WRITE:
+                reader.read()
+                if not reader.waits_to and writer.waits_to:
+                    other.socket.shutdown(socket.SHUT_WR)
+        except (OSError, HelloError) as error:
+            return self.close(error=error)
+        if reader.waits_to or writer.waits_to:
+            self._wait()
+        else:
+            self.close(reset=False)
+
+    def _wait(self) -> None:
+        outward, inward = self.outward.waits_to, self.inward.waits_to
+        self._client.want(outward & READ | inward & WRITE)
+        self._upstream.want(inward & READ | outward & WRITE)

@@ -4,6 +4,7 @@ import asyncio
 import socket
 from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import zip_longest
 from weakref import WeakValueDictionary
 
 from sandgate.egress.hosts import is_address
@@ -16,7 +17,10 @@ THREADS_PER_TASK = 4
 def _look_up(host: str) -> tuple[str, ...]:
     # As bytes, the name skips the socket module's own, older IDNA.
     found = socket.getaddrinfo(host.encode(), None, type=socket.SOCK_STREAM)
-    return tuple(dict.fromkeys(str(entry[4][0]) for entry in found))
+    addresses = dict.fromkeys(str(entry[4][0]) for entry in found)
+    # The families take turns, so that a broken one costs one attempt's delay.
+    families = [[each for each in addresses if (":" in each) is ipv6] for ipv6 in (False, True)]
+    return tuple(each for pair in zip_longest(*families) for each in pair if each)
 
 
 class Resolver:
@@ -26,10 +30,17 @@ class Resolver:
         self._lookups: dict[str, asyncio.Future[tuple[str, ...]]] = {}
         self._shares: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
 
+    def known(self, host: str) -> tuple[str, ...] | None:
+        """The addresses, if no look-up is needed."""
+        lookup = self._lookups.get(host)
+        if lookup and lookup.done() and not lookup.exception():
+            return lookup.result()
+        return (host,) if is_address(host) else None
+
     async def resolve(self, host: str, asker: Hashable) -> tuple[str, ...]:
         """Raises socket.gaierror."""
-        if is_address(host):
-            return (host,)
+        if addresses := self.known(host):
+            return addresses
         if host not in self._lookups:
             share = self._shares.setdefault(asker, asyncio.Semaphore(THREADS_PER_TASK))
             await share.acquire()

@@ -8,41 +8,44 @@ import signal
 import socket
 from collections.abc import Callable
 from contextlib import AsyncExitStack
+from functools import partial
 
 from prometheus_client import Gauge
 
 from sandgate.egress.client import Client
 from sandgate.egress.config import Address, Config
-from sandgate.egress.dialer import tune
 from sandgate.egress.gate import Gate
+from sandgate.egress.reactor import Reactor, Socket, tune
 from sandgate.egress.routes import Routes
 from sandgate.egress.state import StartError, State
+from sandgate.egress.stream import Acceptor
 
 log = logging.getLogger(__name__)
 
 BACKLOG = 4096
 
 
-class Canary(asyncio.Protocol):
-    """Accepts and closes. A sandbox that can connect here is not confined by its NetworkPolicy."""
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        transport.close()
+def _canary(connection: Socket, _address: str) -> None:
+    """A sandbox that can connect here is not confined by its NetworkPolicy."""
+    connection.close()
 
 
-async def _listen(key: str, address: Address, protocol: Callable[[], asyncio.Protocol]) -> asyncio.Server:
+def _listen(
+    key: str, address: Address, reactor: Reactor, accepted: Callable[[Socket, str], object]
+) -> Acceptor:
     ipv6 = ":" in address.host
     try:
         listener = socket.create_server(
-            tuple(address), family=socket.AF_INET6 if ipv6 else socket.AF_INET, dualstack_ipv6=ipv6
+            tuple(address),
+            family=socket.AF_INET6 if ipv6 else socket.AF_INET,
+            backlog=BACKLOG,
+            dualstack_ipv6=ipv6,
         )
     except (OSError, ValueError) as error:
         cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
         raise StartError(f"{key}: cannot listen on {address}: {cause}") from None
     tune(listener)
-    return await asyncio.get_running_loop().create_server(
-        protocol, sock=listener, backlog=BACKLOG, start_serving=True
-    )
+    return Acceptor(reactor, listener, accepted)
 
 
 async def serve(config: Config, api_key: str) -> None:
@@ -70,8 +73,8 @@ async def serve(config: Config, api_key: str) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             gate.loop.add_signal_handler(number, lambda: (hurry if stop.is_set() else stop).set())
         if config.canary_listen:
-            running.callback((await _listen("canary_listen", config.canary_listen, Canary)).close)
-        proxy = await _listen("listen", config.listen, lambda: Client(gate))
+            running.callback(_listen("canary_listen", config.canary_listen, gate.reactor, _canary).close)
+        proxy = _listen("listen", config.listen, gate.reactor, partial(Client, gate))
         gc.freeze()  # the collector need not walk the libraries again and again
         log.info("proxy on %s, control API on %s", config.listen, config.control_listen)
         await stop.wait()

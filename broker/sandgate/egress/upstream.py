@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 import ssl
 from functools import lru_cache
 from typing import Protocol, cast
@@ -9,6 +10,7 @@ from typing import Protocol, cast
 from sandgate.egress.dialer import Dialer, unreachable
 from sandgate.egress.exchange import Origin, UpstreamError
 from sandgate.egress.messages import ResponseReader
+from sandgate.egress.reactor import Channel, Reactor
 from sandgate.egress.state import Task
 
 # Common servers close after 5 idle seconds, and a request sent at that moment cannot always be repeated.
@@ -28,20 +30,12 @@ class Listener(Protocol):
 class Upstream(asyncio.Protocol):
     """One connection, serving one request at a time for its `listener`."""
 
-    __slots__ = (
-        "answered",
-        "congested",
-        "idle_since",
-        "key",
-        "listener",
-        "proxy_lines",
-        "reply",
-        "transport",
-    )
     transport: asyncio.Transport
     idle_since: int
 
-    def __init__(self, key: PoolKey, proxy_lines: bytes | None) -> None:
+    def __init__(self, reactor: Reactor, key: PoolKey, proxy_lines: bytes | None) -> None:
+        self._reactor = reactor
+        self._unsent = b""
         self.key = key
         self.proxy_lines = proxy_lines  # not None when requests go to the corporate proxy in absolute form
         self.reply = ResponseReader()
@@ -56,7 +50,23 @@ class Upstream(asyncio.Protocol):
         self.reply.expect(method == b"HEAD")
         if self.proxy_lines is not None:
             target, rest = b"http://" + authority + target, self.proxy_lines + rest
-        self.transport.write(b"%b %b HTTP/1.1\r\nHost: %b\r\n%b" % (method, target, authority, rest))
+        self.write(b"%b %b HTTP/1.1\r\nHost: %b\r\n%b" % (method, target, authority, rest))
+
+    def write(self, data: bytes) -> None:
+        if not self._unsent:
+            self._reactor.defer(self._flush)
+        self._unsent += data
+
+    def _flush(self) -> None:
+        data, self._unsent = self._unsent, b""
+        if not self.transport.is_closing():
+            self.transport.write(data)
+
+    def detach(self) -> Channel:
+        """Take the socket out of the event loop's transport."""
+        connection = socket.socket(fileno=os.dup(self.transport.get_extra_info("socket").fileno()))
+        self.close()
+        return Channel(self._reactor, connection)
 
     def close(self) -> None:
         self.listener = None
@@ -110,7 +120,8 @@ def _tls_context(ca_file: str | None, _modified: float) -> ssl.SSLContext:
 
 
 class Pool:
-    def __init__(self, dialer: Dialer) -> None:
+    def __init__(self, reactor: Reactor, dialer: Dialer) -> None:
+        self._reactor = reactor
         self._dialer = dialer
         self._idle: dict[PoolKey, list[Upstream]] = {}
         self._sweeps = 0
@@ -127,7 +138,7 @@ class Pool:
         """Raises Refusal."""
         (task, origin), dialer = key, self._dialer
         absolute_form = dialer.uses_proxy(origin) and not origin.tls
-        upstream = Upstream(key, dialer.proxy_authorization if absolute_form else None)
+        upstream = Upstream(self._reactor, key, dialer.proxy_authorization if absolute_form else None)
         try:
             ca_file = origin.ca_file
             tls = _tls_context(ca_file, os.path.getmtime(ca_file) if ca_file else 0) if origin.tls else None

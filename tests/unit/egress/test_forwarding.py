@@ -6,7 +6,7 @@ import pytest
 from websockets.sync.client import connect as websocket
 from websockets.sync.server import serve
 
-from sandgate.egress.relay import reset_on_close
+from sandgate.egress.reactor import reset_on_close
 from tests.unit.egress.running import free_ports
 from tests.unit.egress.wire import Sandbox, connect, ok
 

@@ -1,0 +1,159 @@
+"""The listener for sandboxes, and buffered reading and writing on each socket that it accepts."""
+
+import logging
+import socket
+from collections.abc import Callable
+from typing import Protocol
+
+from sandgate.egress.reactor import READ, WRITE, Channel, Reactor, Socket
+
+log = logging.getLogger(__name__)
+
+READ_BYTES = 1 << 16
+CONGESTED_BYTES = 1 << 16
+ACCEPTS_PER_ROUND = 64
+
+
+class Acceptor:
+    def __init__(
+        self, reactor: Reactor, listener: socket.socket, accepted: Callable[[Socket, str], object]
+    ) -> None:
+        listener.setblocking(False)
+        self._listener = listener
+        self._family = int(listener.family)
+        self._accepted = accepted
+        self._channel = Channel(reactor, listener, self._accept)
+        self._listen()
+
+    def _listen(self) -> None:
+        if self._listener.fileno() >= 0:
+            self._channel.want(READ)
+
+    def _accept(self, _events: int) -> None:
+        for _ in range(ACCEPTS_PER_ROUND):
+            try:
+                fd, peer = self._listener._accept()  # type: ignore[attr-defined]
+            except (BlockingIOError, ConnectionError):
+                return
+            except OSError as error:
+                log.error("not accepting connections for a second: %s", error.strerror)
+                self._channel.want(0)
+                self._channel.reactor.loop.call_later(1, self._listen)
+                return
+            connection = Socket(self._family, socket.SOCK_STREAM, 0, fd)
+            connection.setblocking(False)
+            self._accepted(connection, peer[0].removeprefix("::ffff:"))
+
+    def close(self) -> None:
+        self._channel.close()
+
+
+class Receiver(Protocol):
+    def data_received(self, data: bytes) -> None: ...
+    def eof_received(self) -> None: ...
+    def congestion_changed(self, congested: bool) -> None: ...
+    def connection_lost(self) -> None: ...
+
+
+class Stream:
+    """Like an asyncio transport. Writing to one that is no longer `open` does nothing."""
+
+    __slots__ = ("_after_flush", "_channel", "_congested", "_eof", "_receiver", "open", "reading", "unsent")
+
+    def __init__(self, reactor: Reactor, connection: Socket, receiver: Receiver) -> None:
+        self.open = True
+        self.reading = True
+        self.unsent = bytearray()
+        self._receiver = receiver
+        self._congested = self._eof = False
+        self._after_flush: Callable[[], None] | None = None
+        self._channel = Channel(reactor, connection, self._ready)
+        self._channel.want(READ)
+
+    def set_reading(self, reading: bool) -> None:
+        self.reading = reading
+        if self.open:
+            self._channel.want(self._channel.wanted & WRITE | (READ if reading and not self._eof else 0))
+
+    def write(self, data: bytes) -> None:
+        if not self.open:
+            return
+        if not self.unsent:
+            self._channel.reactor.defer(self._flush)
+        self.unsent += data
+        if len(self.unsent) > CONGESTED_BYTES and not self._congested:
+            self._congested = True
+            self._receiver.congestion_changed(True)
+
+    def write_eof(self) -> None:
+        self._once_flushed(lambda: self._channel.socket.shutdown(socket.SHUT_WR))
+
+    def close(self) -> None:
+        self._once_flushed(self._end)
+
+    def reset(self) -> None:
+        self._end(reset=True)
+
+    def detach(self) -> tuple[Channel, bytes]:
+        """Hand over the socket, and what was still to be written to it."""
+        self.open = False
+        del self._receiver
+        return self._channel, bytes(self.unsent)
+
+    def _once_flushed(self, action: Callable[[], None]) -> None:
+        if self.open:
+            self._after_flush = action
+            self._channel.reactor.defer(self._flush)
+
+    def _ready(self, events: int) -> None:
+        channel = self._channel
+        if events != READ:
+            self._flush()
+            if events == WRITE:
+                return
+        if not channel.wanted & READ:
+            return
+        try:
+            data = channel.socket.recv(READ_BYTES)
+        except BlockingIOError:
+            return
+        except OSError:
+            return self._end()
+        if data:
+            self._receiver.data_received(data)
+        else:
+            self._eof = True
+            self.set_reading(self.reading)
+            self._receiver.eof_received()
+
+    def _flush(self) -> None:
+        if not self.open:
+            return
+        channel, unsent = self._channel, self.unsent
+        try:
+            if unsent:
+                del unsent[: channel.socket.send(unsent)]
+            if self._after_flush and not unsent:
+                action, self._after_flush = self._after_flush, None
+                action()
+        except BlockingIOError:
+            pass
+        except OSError:
+            return self._end()
+        if not self.open:
+            return
+        if unsent:
+            channel.want(channel.wanted | WRITE)
+            return
+        if channel.wanted & WRITE:
+            channel.want(channel.wanted & READ)
+        if self._congested:
+            self._congested = False
+            self._receiver.congestion_changed(False)
+
+    def _end(self, reset: bool = False) -> None:
+        if self.open:
+            self.open = False
+            self._channel.close(reset)
+            self._channel.reactor.defer(self._receiver.connection_lost)
+            del self._receiver

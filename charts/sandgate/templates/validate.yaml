@@ -29,6 +29,12 @@
     {{- if hasKey .llm "sandgate-canary" }}
       {{- fail "egress.llm.sandgate-canary is reserved for verification" }}
     {{- end }}
+    {{- range $name, $route := .llm }}
+      {{- $hasOwnUpstream := not (has $route.preset (list nil "openai-compatible")) }}
+      {{- if not (or $route.upstream (and $hasOwnUpstream $route.keySecret)) }}
+        {{- fail (printf "egress.llm.%s needs an upstream, or a provider's preset and a keySecret" $name) }}
+      {{- end }}
+    {{- end }}
     {{- range $lease := list "policyLeaseSeconds" "addressLeaseSeconds" }}
       {{- if lt (int (get $.Values.egress $lease)) (mul 3 $.Values.provisioner.reapIntervalSeconds) }}
         {{- fail (printf "egress.%s must be at least three times provisioner.reapIntervalSeconds, or it lapses between renewals" $lease) }}

@@ -1,4 +1,6 @@
-{{- if and .Values.egress.enabled (not .Values.egress.database.existingSecret) }}
+{{- /* A claim no longer in use stays in the release: Helm 3 cannot roll back onto a kept object that it has let go. */}}
+{{- $live := lookup "v1" "PersistentVolumeClaim" .Release.Namespace (include "sandgate.egress" .) }}
+{{- if or $live (and .Values.egress.enabled (not .Values.egress.database.existingSecret)) }}
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:

@@ -5,15 +5,18 @@ import os
 
 from sandgate.shim import wire
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Callable
+
 
 def _existing_parent(path: str) -> str:
     parent = os.path.dirname(path)
     return parent if os.path.exists(parent) else _existing_parent(parent)
 
 
-def _attempt(action: "object", *arguments: object) -> None:
+def _attempt(action: "Callable[..., None]", *arguments: object) -> None:
     """For steps whose failure loses no data."""
-    assert callable(action)
     try:
         action(*arguments)
     except OSError:
@@ -66,7 +69,8 @@ class Delivery:
         draft = os.path.join(folder, f".lark-cli-{os.urandom(8).hex()}")
         self.drafts[draft] = target
         try:
-            # A file with no name leaves nothing behind if the shim is killed.
+            # A file with no name leaves nothing behind if the shim is killed. Naming it takes /proc.
+            os.stat("/proc/self/fd")
             fd, unnamed = os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o600), True
         except OSError:
             fd, unnamed = os.open(draft, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600), False

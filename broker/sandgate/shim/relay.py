@@ -10,7 +10,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Callable
 
-STARTUP_SECONDS = 5
+STARTUP_SECONDS = 3
+CLEANUP_SECONDS = 7
 
 
 class Failure(Exception):
@@ -26,32 +27,43 @@ class Relay:
         """Waits for the command to clean up, so that the next call finds its locks free."""
         self.signal = number
         _signal.signal(number, _signal.SIG_DFL)
+        _signal.signal(_signal.SIGALRM, self._stop_waiting)
+        _signal.alarm(CLEANUP_SECONDS)
         try:
             self.link.socket.shutdown(_socket.SHUT_WR)
         except OSError:
             leave(-number)
 
-    def play(self) -> int:
-        link, stdin, delivery = self.link, None, None
-        reply = link.read(len(wire.ACCEPTED))
+    def _stop_waiting(self, *_: object) -> None:
+        raise Failure("cancelled")
+
+    def _expect_acceptance(self) -> None:
+        reply = self.link.read(len(wire.ACCEPTED))
         if reply != wire.ACCEPTED:
             import json
 
-            while more := link.socket.recv(4096):
+            while more := self.link.socket.recv(4096):
                 reply += more
             cause = json.loads(reply.partition(b"\r\n\r\n")[2])["error"]
             raise Failure(f"broker rejected request (HTTP {int(reply.split()[1])}: {cause})")
+
+    def _print(self, fd: int, size: int) -> None:
+        try:
+            self.link.copy(size, fd)
+        except BrokenPipeError:
+            self.cancel(_signal.SIGPIPE, None)
+            while self.link.socket.recv(wire.CHUNK):
+                pass
+            raise
+
+    def play(self) -> int:
+        link, stdin, delivery = self.link, None, None
+        self._expect_acceptance()
         try:
             while True:
                 kind, size = link.next_frame()
                 if kind <= wire.STDERR:
-                    try:
-                        link.copy(size, kind)
-                    except BrokenPipeError:
-                        self.cancel(_signal.SIGPIPE, None)
-                        while link.socket.recv(wire.CHUNK):
-                            pass
-                        raise
+                    self._print(kind, size)
                     continue
                 fields = wire.unpack(link.read(size))
                 if kind == wire.EXIT:

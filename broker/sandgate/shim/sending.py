@@ -1,11 +1,12 @@
 """Sends the files that a command names, read with the sandbox's own rights."""
 
 import os
+import select
 import stat
 
 from sandgate.shim import wire
 
-FRAME_BYTES = 1 << 26
+FRAME_BYTES = 1 << 22
 # An existing output is sent whole up to this size, in case the command adds to it.
 SMALL_OUTPUT_BYTES = 1 << 20
 # Names beyond these are not sent. Delivery still refuses to replace them unasked.
@@ -16,11 +17,17 @@ def send_files(link: wire.Link, purpose: str, base: str, name: str) -> None:
     """Answers a FETCH. Entries are named relative to `base`."""
     sender = _Sender(link, os.fsdecode(wire.pack(base)))
     name = os.fsdecode(wire.pack(name))
-    sender.send_parent(name)
-    {wire.INPUT: sender.send_input, wire.OUTPUT: sender.send_output, wire.TREE: sender.send_tree}[purpose](
-        name
-    )
+    send = {wire.INPUT: sender.send_input, wire.OUTPUT: sender.send_output, wire.TREE: sender.send_tree}
+    try:
+        sender.send_parent(name)
+        send[purpose](name)
+    except _Declined:
+        return
     link.send(wire.END)
+
+
+class _Declined(Exception):
+    """The sidecar spoke out of turn: its next frames say why it takes no more."""
 
 
 class _Sender:
@@ -85,6 +92,10 @@ class _Sender:
             if os.path.exists(self._path(name)):
                 self._announce(name, os.stat(self._path(name)))
 
+    def _heed_sidecar(self) -> None:
+        if select.select([self.link.socket], [], [], 0)[0]:
+            raise _Declined
+
     def _path(self, name: str) -> str:
         return os.path.join(self.base, name)
 
@@ -98,6 +109,7 @@ class _Sender:
             return None
 
     def _announce(self, name: str, status: os.stat_result, kind: int = wire.NAME) -> None:
+        self._heed_sidecar()
         details = wire.pack("", status.st_size, stat.S_IMODE(status.st_mode), status.st_mtime_ns)
         self.link.send(wire.FOLDER if stat.S_ISDIR(status.st_mode) else kind, os.fsencode(name) + details)
 
@@ -106,16 +118,13 @@ class _Sender:
             status = os.fstat(file.fileno())
             self._announce(name, status, wire.FILE)
             # Sizes in /proc and /sys mean nothing, and pipes have none: small files are read to their end.
-            left = status.st_size if status.st_size > wire.CHUNK else 0
-            while left:
-                size = min(left, FRAME_BYTES)
-                left -= size
-                self.link.socket.sendall(wire.header(wire.DATA, size))
-                while size:
-                    sent = os.sendfile(self.link.socket.fileno(), file.fileno(), None, size)
-                    if not sent:
-                        raise OSError(f"{self._path(name)} shrank while it was being read")
-                    size -= sent
+            size = status.st_size if status.st_size > wire.CHUNK else 0
+            for offset in range(0, size, FRAME_BYTES):
+                self._heed_sidecar()
+                self.link.send_from(file.fileno(), offset, min(size - offset, FRAME_BYTES))
+            if size:
+                file.seek(size)
             while chunk := file.read(wire.CHUNK):
+                self._heed_sidecar()
                 self.link.send(wire.DATA, chunk)
         self.link.send(wire.DATA)

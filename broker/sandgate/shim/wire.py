@@ -59,6 +59,16 @@ class Link:
             self.socket.sendall(head[sent:])
             self.socket.sendall(memoryview(payload)[max(sent - 5, 0) :])
 
+    def send_from(self, fd: int, offset: int, size: int) -> None:
+        """Sends part of a file as a DATA frame, without copying it."""
+        self.socket.sendall(header(DATA, size), _socket.MSG_MORE)
+        end = offset + size
+        while offset < end:
+            sent = posix.sendfile(self.socket.fileno(), fd, offset, end - offset)
+            if not sent:
+                raise OSError("a file shrank while it was being sent")
+            offset += sent
+
     def read_some(self, limit: int) -> bytes:
         data = self.socket.recv(limit)
         if not data:

@@ -27,6 +27,7 @@ from sandgate.sidecar.workspace import Workspace
 
 MAX_RUNNING, MAX_WAITING, MAX_STREAMING = 8, 64, 8
 EXIT_TIMED_OUT, EXIT_REFUSED, EXIT_NO_BINARY = 124, 126, 127
+MAX_ARGUMENTS = 10_000
 _MAX_AUDITED_FILES = 50
 
 
@@ -48,6 +49,8 @@ class Broker:
 
     def serve(self, caller: Caller) -> None:
         """Raises Rejected if the caller is still owed an HTTP answer."""
+        if len(caller.arguments) > MAX_ARGUMENTS:
+            raise Rejected(413, "too many arguments")
         _Call(self, caller).serve()
         self.cells.prepare()
 
@@ -127,8 +130,7 @@ class _Call:
                 words, broker.profile.overwriting
             )
             self._returning = Returning(caller, workspace, broker.vault, overwrite, limit)
-        if caller.cancelled():
-            raise ConnectionError("the call was cancelled")
+        caller.raise_if_cancelled()
         try:
             run = self._run = Run(caller, cell, arguments, broker.refresh_locks, broker.stopping)
         except FileNotFoundError:
@@ -142,14 +144,16 @@ class _Call:
         run.limit_file_size(limit + 1)
         tick = self._returning.send_settled if streaming and self._returning else lambda: None
         timeout = math.inf if streaming else broker.settings.timeout
-        return self._conclude(
-            run, run.relay(broker.vault, workspace.translations(), timeout, tick), streaming
-        )
+        exit_code = run.relay(broker.vault, workspace.translations(), timeout, tick)
+        if not self._returning and os.listdir(cell.cwd):
+            self._say(exit_code, "/v1/exec returns no files, so what the command wrote was discarded")
+        return self._conclude(run, exit_code, streaming)
 
     def _conclude(self, run: Run, exit_code: int, streaming: bool) -> int:
         if returning := self._returning:
-            if exit_code == 0 and (streaming or not run.interruption):
-                returning.send_all(even_if_cancelled=streaming)
+            # A stream's files are whole unless a signal ended it. Any other command must have succeeded.
+            if exit_code >= 0 if streaming else exit_code == 0 and not run.interruption:
+                returning.send_all(streaming)
             elif returning.pending():
                 self._say(exit_code, "the command did not succeed, so its changes to files were discarded")
         if run.interruption:

@@ -19,7 +19,7 @@ _MAX_FRAME_BYTES = wire.CHUNK
 
 class Caller(ABC):
     arguments: list[str]
-    cwd = "."
+    cwd = ""  # in the sandbox, if known
     merged_output = False
     stdin: bytes | None = None  # all of it, when it is known in advance
     accepted = False
@@ -36,8 +36,12 @@ class Caller(ABC):
     @abstractmethod
     def finish(self, exit_code: int) -> None: ...
 
-    def cancelled(self, wait: float = 0) -> bool:
+    def cancelled(self) -> bool:
         return False
+
+    def raise_if_cancelled(self) -> None:
+        if self.cancelled():
+            raise ConnectionError("the call was cancelled")
 
     def hang_up(self) -> None:
         with suppress(OSError):
@@ -80,7 +84,7 @@ class ExecCaller(Caller):
         self.accepted = True
         self.connection.settimeout(STALL_SECONDS)
         for part in (response_head(200, sum(map(len, parts))), *parts):
-            self.connection.sendall(part, socket.MSG_MORE)
+            self.connection.sendall(part, 0 if part is parts[-1] else socket.MSG_MORE)
 
 
 class ShimCaller(Caller):
@@ -102,6 +106,10 @@ class ShimCaller(Caller):
         with self._sending:
             self.link.send(kind, payload)
 
+    def send_from(self, fd: int, offset: int, size: int) -> None:
+        with self._sending:
+            self.link.send_from(fd, offset, size)
+
     def receive(self) -> tuple[int, bytes]:
         kind, size = self.link.next_frame()
         if size > _MAX_FRAME_BYTES:
@@ -116,7 +124,7 @@ class ShimCaller(Caller):
     def finish(self, exit_code: int) -> None:
         self.send(wire.EXIT, wire.pack(exit_code))
 
-    def cancelled(self, wait: float = 0) -> bool:
+    def cancelled(self) -> bool:
         watch = select.poll()
         watch.register(self.connection, select.POLLRDHUP)
-        return bool(watch.poll(wait * 1000))
+        return bool(watch.poll(0))

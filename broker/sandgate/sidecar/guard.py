@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _SEPARATORS = re.compile(r"""[=,@:"'<>\n]""")
 _PATH_MAX = 4096
@@ -21,30 +21,26 @@ def _possible_paths(text: str) -> set[str]:
     return {part.strip().rstrip("\\") for part in parts if "/" in part and len(part) < _PATH_MAX}
 
 
-def points_into(texts: Iterable[str], folders: Iterable[str], starts: Iterable[str]) -> bool:
-    """Whether a path in `texts`, read from one of the directories `starts`, ends up in one of `folders`."""
-    paths = {
-        os.path.join(start, path) for text in texts for path in _possible_paths(text) for start in starts
-    }
-    for path in paths:
-        if "\0" in path:
-            continue
-        ends = {os.path.normpath("/" + path.lstrip("/"))}
-        # Only a path whose first folder exists here can pass through a link.
-        if os.path.lexists("/".join(path.split("/", 2)[:2])):
-            ends.update(_steps(path))
-        if any(within(end, folder) for end in ends for folder in folders):
-            return True
-    return False
+def points_into(texts: Iterable[str], folders: Sequence[str], cwd: str, rooted: bool = False) -> bool:
+    """Whether a path in `texts` leads into one of `folders`. `rooted` also reads relative paths from /."""
+    paths = set()
+    for path in {path for text in texts for path in _possible_paths(text) if "\0" not in path}:
+        if path.startswith("/") or rooted:
+            paths.add("/" + path.lstrip("/"))
+        if ".." in path and not path.startswith("/"):
+            paths.add(f"{cwd}/{path}")
+    # The CLI may drop `..` before it follows links, or after.
+    paths |= set(map(os.path.normpath, paths))
+    return any(within(place, folder) for path in paths for place in _steps(path) for folder in folders)
 
 
 def _steps(path: str) -> Iterable[str]:
-    """The real places on the way along `path`. In /proc, links mean something else to the CLI."""
-    place = "/"
-    for part in path.split("/"):
+    """The real places on the way along `path`. The way matters: /proc's links lead the CLI elsewhere."""
+    place, parts = "/", iter(path.split("/")[1:])
+    for part in parts:
         place = os.path.normpath(os.path.join(place, part))
-        if os.path.islink(place):
-            place = os.path.realpath(place)
         yield place
-        if not os.path.isdir(place):
-            return
+        if not os.access(place, os.F_OK):
+            yield os.path.normpath("/".join([place, *parts]))
+        elif os.path.islink(place):
+            yield (place := os.path.realpath(place))

@@ -4,16 +4,17 @@ import json
 import os
 from collections.abc import Mapping
 
+from sandgate.sidecar.searching import Searcher
+
 # Bytes are held back for what they are only once this many match the start of a pattern. With fewer, a
 # caller could learn a secret byte by byte, from which of its own guesses are echoed late.
 MIN_PATTERN = 8
-_LARGE = 1 << 14
 
 
 class Masker:
     def __init__(self, replacements: Mapping[bytes, bytes]) -> None:
         self._replacements: dict[bytes, bytes] = {}
-        self._telltales: dict[bytes, list[int]] = {}
+        self._searcher = Searcher()
         self._tail = b""
         self._released = 0  # leading bytes of the tail that were passed on already
         self.learn(replacements)
@@ -27,6 +28,12 @@ class Masker:
         last = max(len(data) - MIN_PATTERN + 1, 0)
         return self._release(data, max(last, data.rfind(b"\n", last) + 1), self._unfinished_match(data))
 
+    def is_clean(self, data: bytes) -> bool:
+        return not any(self._searcher.find_all(self._replacements, data))
+
+    def longest_pattern(self) -> int:
+        return max(map(len, self._replacements), default=0)
+
     def pause(self) -> bytes | memoryview:
         """Passes on those too, when the stream has gone quiet."""
         return self._release(self._tail, len(self._tail), self._unfinished_match(self._tail))
@@ -37,12 +44,13 @@ class Masker:
     def _release(self, data: bytes, end: int, unfinished: int) -> bytes | memoryview:
         end = min(end, unfinished)
         parts, position, matched = [], self._released, 0
-        for start, negative_length, pattern in sorted(self._matches(data)):
+        found = self._searcher.find_all(self._replacements, data)
+        for start, pattern in sorted(found, key=lambda match: (match[0], -len(match[1]))):
             if start >= end:
                 break
             if start >= matched:
                 parts += [data[position:start], self._replacement(pattern, data[start - 1 : start])]
-            matched = position = max(position, start - negative_length)
+            matched = position = max(position, start + len(pattern))
         end = max(end, position)
         keep = min(unfinished, max(end - MIN_PATTERN + 1, matched))
         self._tail, self._released = data[keep:], end - keep
@@ -53,32 +61,6 @@ class Masker:
         if before == b'"':  # a sandbox path in a JSON string
             return os.fsencode(json.dumps(os.fsdecode(text), ensure_ascii=False)[1:-1])
         return text
-
-    def _matches(self, data: bytes) -> list[tuple[int, int, bytes]]:
-        found = []
-        absent: set[int] = set()
-        for pattern in self._replacements:
-            if len(data) > _LARGE and self._ruled_out(pattern, data, absent):
-                continue
-            start = data.find(pattern)
-            while start >= 0:
-                found.append((start, -len(pattern), pattern))
-                start = data.find(pattern, start + len(pattern))
-        return found
-
-    def _ruled_out(self, pattern: bytes, data: bytes, absent: set[int]) -> bool:
-        """One byte is found far faster than a string, and most output lacks some byte of a secret."""
-        if not absent.isdisjoint(pattern):
-            return True
-        if pattern not in self._telltales:
-            self._telltales[pattern] = list(set(pattern[:48]))
-        telltales = self._telltales[pattern]
-        for index, byte in enumerate(telltales):
-            if byte not in data:
-                absent.add(byte)
-                telltales.insert(0, telltales.pop(index))
-                return True
-        return False
 
     def _unfinished_match(self, data: bytes) -> int:
         """Where a pattern starts that the next chunk might complete."""

@@ -11,6 +11,8 @@ from sandgate.sidecar.staging import check_size
 from sandgate.sidecar.vault import Vault
 from sandgate.sidecar.workspace import Entry, Workspace
 
+_BLOCK_BYTES = 1 << 19
+
 
 class Returning:
     def __init__(
@@ -28,28 +30,35 @@ class Returning:
         self.bytes_copied = 0
 
     def pending(self) -> bool:
-        return self._workspace.scan() != self._in_sandbox
+        """Whether a file differs from the sandbox's. Raises if its size is why the command failed."""
+        files = [
+            pair
+            for pair in self._workspace.scan().items() ^ self._in_sandbox.items()
+            if not pair[1].is_folder
+        ]
+        for name, entry in files:
+            check_size(self._workspace.sandbox_path(name), entry.size, 0, self._max_file_bytes)
+        return bool(files)
 
     def send_settled(self) -> None:
-        """For a command that is still running: sends the files that have stopped changing."""
+        """For a streaming command that still runs: sends the files that have stopped changing."""
         started = time.monotonic()
         if started >= self._next_scan:
             before, self._last_seen = self._last_seen, self._workspace.scan()
             self._next_scan = started + 20 * (time.monotonic() - started)
-            self._send(
-                {name: entry for name, entry in self._last_seen.items() if before.get(name) == entry}, []
-            )
+            settled = {name: entry for name, entry in self._last_seen.items() if before.get(name) == entry}
+            self._send(settled, [], streaming=True)
 
-    def send_all(self, even_if_cancelled: bool) -> None:
+    def send_all(self, streaming: bool) -> None:
         now = self._workspace.scan()
         gone = [
             name
             for name, entry in self._in_sandbox.items()
             if name not in now or now[name].is_folder != entry.is_folder
         ]
-        self._send(now, gone[::-1], even_if_cancelled)
+        self._send(now, gone[::-1], streaming)
 
-    def _send(self, entries: dict[str, Entry], gone: list[str], even_if_cancelled: bool = True) -> None:
+    def _send(self, entries: dict[str, Entry], gone: list[str], streaming: bool) -> None:
         written = {name: entry for name, entry in entries.items() if self._in_sandbox.get(name) != entry}
         if not written and not gone:
             return
@@ -59,19 +68,22 @@ class Returning:
             total += entry.size
         for name in gone:
             self._caller.send(wire.REMOVE, wire.pack(outside(name)))
-        masks = self._vault.masks() | self._workspace.translations()
+        masks, paths = self._vault.masks(), self._workspace.translations()
         for name, entry in written.items():
             if entry.is_folder:
                 self._caller.send(wire.FOLDER, wire.pack(outside(name)))
             else:
-                self._send_file(name, entry, Masker(masks), even_if_cancelled)
+                # A small file may be a report that names other files.
+                self._send_file(
+                    name, entry, Masker(masks | paths if entry.size < _BLOCK_BYTES else masks), streaming
+                )
         self._caller.send(wire.COMMIT)
         self._in_sandbox.update(written)
         files = (name for name, entry in written.items() if not entry.is_folder)
         self.changed.update(dict.fromkeys(map(outside, (*files, *gone))))
         self.bytes_copied += total
 
-    def _send_file(self, name: str, entry: Entry, masker: Masker, even_if_cancelled: bool) -> None:
+    def _send_file(self, name: str, entry: Entry, masker: Masker, streaming: bool) -> None:
         try:
             fd = os.open(os.path.join(self._workspace.cwd, name), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         except FileNotFoundError:
@@ -81,9 +93,12 @@ class Returning:
             may_replace = int(self._overwrite or name in self._in_sandbox)
             mode, target = stat.S_IMODE(os.fstat(fd).st_mode), self._workspace.sandbox_path(name)
             self._caller.send(wire.FILE, wire.pack(target, entry.size, mode, entry.mtime, may_replace))
+            # A streaming command may still be writing, and being cancelled is its usual end.
+            if not streaming:
+                os.lseek(fd, self._send_clean_blocks(fd, entry.size, masker), os.SEEK_SET)
             while chunk := os.read(fd, wire.CHUNK):
-                if not even_if_cancelled and self._caller.cancelled():
-                    raise ConnectionError("the call was cancelled")
+                if not streaming:
+                    self._caller.raise_if_cancelled()
                 if data := masker.feed(chunk):
                     self._caller.send(wire.DATA, data)
             if data := masker.finish():
@@ -91,3 +106,12 @@ class Returning:
             self._caller.send(wire.DATA)
         finally:
             os.close(fd)
+
+    def _send_clean_blocks(self, fd: int, size: int, masker: Masker) -> int:
+        """Sends blocks straight from the file, up to the first that needs masking. Returns how far it got."""
+        offset, window = 0, _BLOCK_BYTES + masker.longest_pattern()
+        while offset + _BLOCK_BYTES <= size and masker.is_clean(os.pread(fd, window, offset)):
+            self._caller.raise_if_cancelled()
+            self._caller.send_from(fd, offset, _BLOCK_BYTES)
+            offset += _BLOCK_BYTES
+        return offset

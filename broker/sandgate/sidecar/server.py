@@ -15,6 +15,7 @@ from sandgate.sidecar.errors import Rejected
 MAX_UNFINISHED = 2048
 MAX_UNFINISHED_BYTES = 12 << 20
 MAX_CALLS = 128
+MAX_CALL_BYTES = 24 << 20
 _LINGER_SECONDS = 5
 _CALLERS: dict[str, type[ExecCaller | ShimCaller]] = {"/v1/exec": ExecCaller, "/v1/stream": ShimCaller}
 
@@ -48,7 +49,7 @@ class Server:
         self._max_unfinished = min(MAX_UNFINISHED, files // 2)
         self._clients: dict[int, _Client] = {}  # oldest first
         self._buffered = 0
-        self._calls: set[socket.socket] = set()
+        self._calls: dict[socket.socket, int] = {}  # with the size of the request
         self._poll = select.epoll()
         for fd in self._listeners:
             self._poll.register(fd, select.EPOLLIN)
@@ -129,16 +130,18 @@ class Server:
                 with suppress(OSError):
                     client.socket.send(b"HTTP/1.1 100 Continue\r\n\r\n", socket.MSG_DONTWAIT)
         if len(client.data) >= head.size + head.body_size:
-            if len(self._calls) >= MAX_CALLS or self._broker.stopping.is_set():
+            full = len(self._calls) >= MAX_CALLS or sum(self._calls.copy().values()) > MAX_CALL_BYTES
+            if full or self._broker.stopping.is_set():
+                audit.log("request", decision="deny", reason="broker busy")
                 raise Rejected(503, "broker busy")
             body = bytes(client.data[head.size : head.size + head.body_size])
-            self._calls.add(self._forget(client))
+            self._calls[self._forget(client)] = len(body)
             try:
                 threading.Thread(
                     target=self._call, args=(client.socket, head.path, body), daemon=True
                 ).start()
             except RuntimeError:  # the pod is out of threads
-                self._calls.discard(client.socket)
+                del self._calls[client.socket]
                 client.socket.close()
 
     def _refuse_browsers(self, client: _Client, head: http.Head) -> None:
@@ -163,4 +166,4 @@ class Server:
                 connection.shutdown(socket.SHUT_RDWR)  # wakes a feeder that still waits for stdin
         finally:
             connection.close()
-            self._calls.discard(connection)
+            del self._calls[connection]

@@ -38,7 +38,7 @@ class Staging:
     def stage(self, words: Words, profile: Profile) -> list[str]:
         """Returns the arguments for the CLI."""
         arguments = list(self._caller.arguments)
-        self._guard(arguments, self._credentials, ["/", self._workspace.cwd])
+        self._guard(arguments)
         values = list(flag_values(arguments, words, profile))
         # Aliases lie in the working directory, so they would become part of a tree that starts there.
         self._alias_cwd = any(leaves_cwd(found.value.lstrip("@")) for found in values)
@@ -47,15 +47,13 @@ class Staging:
         if fits(words, profile.save_here) and all(found.flag.purpose == wire.INPUT for found in values):
             self._fetch(wire.OUTPUT, "", ".")
         # What is left names the sidecar's own files, and /proc would give the hidden path away.
-        self._guard(arguments, ["/proc"], [self._workspace.cwd])
+        if points_into(arguments, ["/proc"], self._workspace.cwd):
+            raise _refusal("the broker's /proc")
         return arguments
 
-    def _guard(self, texts: list[str], folders: list[str], starts: list[str]) -> None:
-        if points_into(texts, folders, starts):
-            raise Refused(
-                "path into credentials",
-                "a path into the credentials is disabled in broker mode. Name a file in your workspace.",
-            )
+    def _guard(self, texts: list[str]) -> None:
+        if points_into(texts, self._credentials, self._workspace.cwd, rooted=True):
+            raise _refusal("the credentials")
 
     def _stage_value(self, found: FlagValue) -> str:
         value, flag = found.value, found.flag
@@ -70,15 +68,16 @@ class Staging:
             raise TransferFailed(
                 f"the text for {flag.names[-1]} is over the limit of {MAX_DOCUMENT_BYTES} bytes"
             )
-        replace = partial(self._stage_path, flag=FileFlag(flag.names))
-        return os.fsencode(replace_in_document(os.fsdecode(content), flag.image_prefix, replace))
+        text, replace = os.fsdecode(content), partial(self._stage_path, flag=FileFlag(flag.names))
+        self._guard([text])
+        return os.fsencode(replace_in_document(text, flag.image_prefix, replace))
 
     def _stage_path(self, path: str, flag: FileFlag) -> str:
         if len(path) >= _PATH_MAX or "\0" in path:
             if flag.form == "at" and not leaves_cwd(path):
                 return path
             raise TransferFailed(f"the path for {flag.names[-1]} is too long or holds a NUL")
-        self._guard([path], self._credentials, ["/", self._workspace.cwd])
+        self._guard([path])
         whole_cwd = flag.purpose == wire.TREE and os.path.normpath(path) == "."
         base, name, alias = self._workspace.locate(path, whole_cwd and self._alias_cwd)
         self._fetch(flag.purpose, base, name)
@@ -161,6 +160,11 @@ class Staging:
             link.copy(size, fd)
         self.bytes_copied += received
         self.copied.append(name)
+
+
+def _refusal(place: str) -> Refused:
+    message = f"a path into {place} is disabled in broker mode. Name a file in your workspace."
+    return Refused(f"path into {place}", message)
 
 
 def check_size(name: str, size: int, earlier: int, max_file_bytes: int) -> None:

@@ -12,24 +12,26 @@ from sandgate.sidecar.settings import PROXY_VARIABLES, Settings
 
 MASK = b"***"
 _MAX_SECRET_BYTES = 1 << 16
-_KEY_BYTES = 64
+_KEY_BYTES = 48
 _SECRET_FIELD = re.compile(rb'(?:secret|token|password|key)"\s*:\s*"((?:[^"\\]|\\.)+)"', re.I)
 
 
 def _file_secrets(content: bytes, whole: bool) -> Iterator[bytes]:
-    yield from _SECRET_FIELD.findall(content)
-    if not whole:
+    yield from (fields := _SECRET_FIELD.findall(content))
+    if not whole or fields:
         return
-    yield base64.b64encode(content.rstrip(b"\n")).rstrip(b"=")[: len(content.rstrip(b"\n")) * 4 // 3]
     if len(content) <= _KEY_BYTES:
         yield content.hex().encode()
+        yield base64.b64encode(content).rstrip(b"=")
     yield from map(bytes.strip, content.splitlines()) if content.isascii() else [content]
 
 
 def _setting_secrets(settings: Settings, root: str) -> Iterator[str]:
     for name in PROXY_VARIABLES:
         if login := re.match(r"(?:\w+://)?[^:]*:(.+)@", settings.cli_environment.get(name, "")):
-            yield from (login[1], unquote(login[1]))
+            # Without a prefix such as "sg-": a known start would help to guess the rest (see masking).
+            token = re.sub(r"\A[a-z]{1,4}[-_](?=.{24})", "", login[1])
+            yield from (token, unquote(token))
     for folder in (settings.config_dir, settings.data_dir):
         above, name = os.path.split(os.path.dirname(folder))
         if (above == root and len(name) >= MIN_PATTERN) or re.fullmatch(r"[0-9a-f]{16,}", name):
@@ -45,12 +47,12 @@ class Vault:
         self._public = {os.path.join(settings.config_dir, name) for name in credentials["public"]}
         self._settings_file = os.path.join(settings.config_dir, credentials["settings"])
         self._fixed = [os.fsencode(secret) for secret in _setting_secrets(settings, credentials["root"])]
-        self._state: tuple[object, dict[bytes, bytes]] = (None, {})
+        self._state: tuple[object, list[bytes], dict[bytes, bytes]] = (None, [], {})
 
     def masks(self) -> dict[bytes, bytes]:
         """The same object until a credential file changes, as it does at a login or a refresh."""
         files = self._files()
-        known, masks = self._state
+        known, previous, masks = self._state
         if files != known:
             secrets = list(self._fixed)
             for path in files:
@@ -59,8 +61,9 @@ class Vault:
                         secrets += _file_secrets(file.read(_MAX_SECRET_BYTES), path != self._settings_file)
                 except (FileNotFoundError, PermissionError):
                     continue  # then the CLI cannot read it either
-            masks = {secret: MASK for secret in secrets if len(secret) >= MIN_PATTERN}
-            self._state = (files, masks)
+            # A token that was just replaced may still be valid, and still be in a command's output.
+            masks = {secret: MASK for secret in secrets + previous if len(secret) >= MIN_PATTERN}
+            self._state = (files, secrets, masks)
         return masks
 
     def _files(self) -> dict[str, tuple[int, int, int]]:

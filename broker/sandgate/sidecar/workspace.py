@@ -59,7 +59,7 @@ class Workspace:
 
     def translations(self) -> dict[bytes, bytes]:
         """Private paths, as they may appear in output, and the sandbox's paths for them."""
-        pairs = [(self.cwd, self._sandbox_cwd)]
+        pairs = [(self.cwd, self._sandbox_cwd)] if self._sandbox_cwd else []
         for base, alias in self._aliases.items():
             absolute = os.path.normpath(os.path.join(self._sandbox_cwd, base))
             pairs += [(alias, base), (f"{self.cwd}/{alias}", absolute)]

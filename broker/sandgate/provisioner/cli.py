@@ -1,6 +1,7 @@
 """`sandgate provisioner`: reads the settings, joins the parts and serves."""
 
 import asyncio
+import gc
 import logging
 import os
 import sys
@@ -95,6 +96,9 @@ async def serve(options: Namespace, settings: Settings, cluster: Cluster, api_ke
             access_log=False,
             timeout_graceful_shutdown=DRAIN_SECONDS,
         )
+        # Parsing a list of pods makes many thousands of short-lived objects, none of them in a cycle.
+        gc.freeze()
+        gc.set_threshold(100_000)
         watcher.start()
         sweeping = asyncio.create_task(Reaper(settings, cluster, policies, remover, watcher, metrics).run())
         await uvicorn.Server(server).serve()

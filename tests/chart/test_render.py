@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 import yaml
@@ -243,3 +245,17 @@ def test_existing_api_key_secret_is_used_and_none_generated():
         assert variables(container)["SANDGATE_API_KEY"] == {
             "secretKeyRef": {"name": "shared", "key": "PROVISIONER_API_KEY"}
         }
+
+
+@pytest.mark.parametrize(("network", "exit_code"), [("10.1.0.0/16", 0), ("10.1.0.0/99", 2)])
+def test_the_check_before_an_upgrade_judges_the_new_egress_config(network, exit_code, tmp_path):
+    manifests = render({"egress": {"allowNetworks": [network]}})
+    hook = manifests["Pod", "sandgate-image-check"]
+    config = hook["metadata"]["annotations"]["sandgate.dev/egress-config"]
+    assert yaml.safe_load(config) == manifests.config("egress")
+    (tmp_path / "egress.yaml").write_text(config)
+    arguments = [
+        each.replace("/etc/sandgate", str(tmp_path)) for each in containers(hook["spec"])["services"]["args"]
+    ]
+    done = subprocess.run([sys.executable, "-m", "sandgate", *arguments], capture_output=True, text=True)
+    assert done.returncode == exit_code, done.stderr

@@ -128,3 +128,14 @@ spec:
   "keySecret" (dict "name" (include "sandgate.canary" .) "key" "key") -}}
 {{- dict "llm" (set (deepCopy .Values.egress.llm) "sandgate-canary" $canary) "mcp" .Values.egress.mcp | toYaml -}}
 {{- end }}
+
+{{/* The spec, up to its containers, of a pod that Helm runs once as a hook. */}}
+{{- define "sandgate.hookPodSpec" -}}
+restartPolicy: Never
+automountServiceAccountToken: false
+enableServiceLinks: false
+securityContext:
+  seccompProfile: {type: RuntimeDefault}
+{{ include "sandgate.pullSecrets" . }}
+{{ include "sandgate.placement" (list . "provisioner") | trim }}
+{{- end }}

@@ -28,6 +28,8 @@ class Release:
 
     def helm(self, *arguments, values=None):
         target = ("--kubeconfig", self.plane.admin_kubeconfig, "--namespace", self.namespace)
+        if arguments[0] == "upgrade":  # nothing here could run the hook's pod
+            arguments += ("--no-hooks",)
         return helm(*arguments, *target, values=values, version=self._version)
 
     def start(self, replicas=1, egress=True):

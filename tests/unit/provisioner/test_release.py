@@ -107,7 +107,7 @@ def test_only_the_hardened_pod_passes_the_restricted_level(install):
     services = [
         hardened["Deployment", f"sandgate-{name}"]["spec"]["template"] for name in ("provisioner", "egress")
     ]
-    for pod in (*services, hardened["Pod", "sandgate-test"]):
+    for pod in (*services, hardened["Pod", "sandgate-test"], hardened["Pod", "sandgate-image-check"]):
         spec = pod["spec"] | {"serviceAccountName": "sandgate-sandbox"}
         assert refusal(release, {"metadata": {"name": "service"}, "spec": spec}) is None
 

@@ -7,13 +7,7 @@ metadata:
     helm.sh/hook: test
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 spec:
-  restartPolicy: Never
-  automountServiceAccountToken: false
-  enableServiceLinks: false
-  securityContext:
-    seccompProfile: {type: RuntimeDefault}
-  {{- include "sandgate.pullSecrets" . | nindent 2 }}
-  {{- include "sandgate.placement" (list . "provisioner") | trim | nindent 2 }}
+  {{- include "sandgate.hookPodSpec" . | nindent 2 }}
   containers:
     - name: status
       {{- include "sandgate.image" (list . "services") | nindent 6 }}

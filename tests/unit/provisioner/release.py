@@ -55,12 +55,14 @@ class Release:
         }
         self.egress.process = self._run("egress", config)
 
-    def start_provisioner(self, cluster_url=None):
+    def start_provisioner(self, cluster_url=None, egress_url=None):
         port = free_port()
         kubeconfig = self.plane.kubeconfig(self._folder / f"{port}.conf", self.provisioner_token, cluster_url)
         client = self._client(port)
         options = ("--kubeconfig", kubeconfig, "--host", "127.0.0.1", "--port", str(port))
-        client.process = self._run("provisioner", self._config("provisioner"), *options)
+        client.process = self._run(
+            "provisioner", self._config("provisioner"), *options, egress_url=egress_url
+        )
         return client
 
     def call(self, method, path, **options):
@@ -111,11 +113,11 @@ class Release:
         )
         return self._stack.enter_context(client)
 
-    def _run(self, command, config, *options):
+    def _run(self, command, config, *options, egress_url=None):
         (path := self._folder / f"{command}-{secrets.token_hex(4)}.yaml").write_text(yaml.dump(config))
         env = os.environ | {
             "SANDGATE_API_KEY": self.api_key,
-            "SANDGATE_EGRESS_URL": str(self.egress.base_url),
+            "SANDGATE_EGRESS_URL": egress_url or str(self.egress.base_url),
             "SANDGATE_NODE_HOST": "node.example.com",
         }
         arguments = (sys.executable, "-m", "sandgate", command, "--config", path, *options)

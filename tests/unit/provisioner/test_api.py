@@ -4,8 +4,10 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import pytest
@@ -314,6 +316,41 @@ def test_another_replica_finishes_what_a_killed_one_began(release):
     assert release.api.get("/api/sandboxes/half").status_code == 404
     assert release.create("half").json()["container_id"] == uid
     assert release.traces("half") == WHOLE
+
+
+def test_a_sandbox_whose_token_a_late_registration_killed_is_not_kept(release):
+    arrived, proceed = threading.Event(), threading.Event()
+
+    class SlowPath(BaseHTTPRequestHandler):
+        def relay(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if self.command == "POST" and self.path.endswith("/policy"):
+                arrived.set()
+                proceed.wait(60)
+            reply = release.egress.request(self.command, self.path, content=body)
+            self.send_response(reply.status_code)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(reply.content)
+
+        do_GET = do_POST = do_DELETE = relay
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), SlowPath) as path, ThreadPoolExecutor() as threads:
+        slow = release.start_provisioner(egress_url=f"http://127.0.0.1:{path.server_port}")
+        threads.submit(path.serve_forever)
+        try:
+            late = threads.submit(release.create, "late", wait_until_healthy(slow))
+            assert arrived.wait(60)
+            release.api.delete("/api/sandboxes/late")
+            assert release.create("late").json()["status"] == "Running"
+            proceed.set()
+            assert late.result().status_code == 409
+        finally:
+            proceed.set()
+            slow.process.kill()
+            path.shutdown()
+    eventually(lambda: release.traces("late") == [])
+    assert release.create("late").json()["container_id"] == release.policy("late")["instance"]
 
 
 def test_no_sandbox_starts_while_the_egress_broker_is_down(release):

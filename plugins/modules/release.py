@@ -2,7 +2,8 @@
 
 import json
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 
 import yaml
 from ansible.module_utils.basic import AnsibleModule
@@ -45,6 +46,38 @@ def drift(target: Target, manifest: str) -> str:
     if done.returncode > 1:
         raise Failure(f"kubectl diff: {done.stderr.strip()}")
     return done.stdout
+
+
+def pod_troubles(target: Target) -> dict[str, str]:
+    """Why the release's pods are not running, by container."""
+    selector = f"--selector={target.selector},app.kubernetes.io/component notin (sandbox,canary,test)"
+    events = json.loads(target.kubectl("get", "events", "--field-selector=type=Warning", "--output=json"))
+    warnings = {event["involvedObject"].get("uid"): event["message"] for event in events["items"]}
+    troubles = {}
+    for pod in json.loads(target.kubectl("get", "pods", selector, "--output=json"))["items"]:
+        containers = pod["status"].get("containerStatuses", [])
+        if not containers or not all(container["ready"] for container in containers):
+            states = [
+                state
+                for item in containers
+                for state in (*item["lastState"].values(), *item["state"].values())
+            ]
+            causes = [*(state.get("message") for state in states), warnings.get(pod["metadata"]["uid"])]
+            if cause := next(filter(None, causes), None):
+                troubles[pod["metadata"]["labels"]["app.kubernetes.io/component"]] = cause.strip()
+    return troubles
+
+
+def explained(target: Target, upgrade: Future[Object]) -> Object:
+    """Helm says only that it timed out, and its rollback removes the pods that could say why."""
+    troubles: dict[str, str] = {}
+    while not wait([upgrade], timeout=3).done:
+        with suppress(Failure):
+            troubles |= pod_troubles(target)
+    try:
+        return upgrade.result()
+    except Failure as failure:
+        raise Failure("\n".join([str(failure), *map(": ".join, troubles.items())])) from None
 
 
 def safety_flags() -> list[str]:
@@ -98,7 +131,9 @@ def main() -> None:
         else:
             module.exit_json(changed=params["restart"])
         if not module.check_mode:
-            wanted = upgrade(*safety_flags(), f"--timeout={params['timeout']}s")
+            with ThreadPoolExecutor() as pool:
+                flags = [*safety_flags(), f"--timeout={params['timeout']}s"]
+                wanted = explained(target, pool.submit(upgrade, *flags))
     except Failure as failure:
         module.fail_json(str(failure))
     module.exit_json(

@@ -1,0 +1,4 @@
+---
+# Breaks the deployment on purpose: verification must fail and name the promise.
+scenario:
+  name: broken

@@ -1,0 +1,4 @@
+---
+# Storage on a host path, a hardened sandbox, and the modes that are not the default.
+scenario:
+  test_sequence: [create, converge, idempotence, verify, destroy]

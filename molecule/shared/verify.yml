@@ -1,0 +1,38 @@
+---
+- name: Verify
+  hosts: localhost
+  gather_facts: false
+  tasks:
+    - name: Read the variables
+      ansible.builtin.import_tasks: tasks/variables.yml
+
+    - name: Prove the promises with testinfra
+      ansible.builtin.include_role:
+        name: sandgate.sandgate.verify
+      vars:
+        sandgate_report_folder: "{{ node_folder }}/reports/{{ scenario }}"
+      when: prove_promises | default(false)
+
+    # In the node's network, where Services can be reached. pytest fails on a missing or empty folder.
+    - name: Run the scenario's own tests
+      ansible.builtin.command:
+        argv:
+          - nsenter
+          - --net
+          - --target={{ lookup('ansible.builtin.file', node_folder ~ '/pid') }}
+          - "{{ ansible_playbook_python }}"
+          - -m
+          - pytest
+          - --quiet
+          - --durations=5
+          - --kubeconfig={{ sandgate_kubeconfig }}
+          - --context={{ sandgate_context }}
+          - --namespace={{ sandgate_namespace }}
+          - --release=sandgate
+          - "{{ project }}/tests/scenarios/test_{{ scenario }}.py"
+      register: scenario_tests
+      changed_when: false
+
+    - name: Show the result
+      ansible.builtin.debug:
+        msg: "{{ scenario_tests.stdout }}"

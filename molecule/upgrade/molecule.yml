@@ -1,0 +1,4 @@
+---
+# Upgrades and rolls back under working sandboxes.
+scenario:
+  name: upgrade

@@ -1,0 +1,2 @@
+---
+sandgate_namespace: upgrade

@@ -1,0 +1,1 @@
+"""What verification and the scenarios share: a live release, canaries in it, and the table of promises."""

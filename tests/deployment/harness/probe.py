@@ -1,0 +1,118 @@
+"""Runs in a container, on Python 3.8 or later. Reads [function, arguments] on stdin; answers in JSON."""
+
+import base64
+import hashlib
+import http.client
+import json
+import os
+import shutil
+import socket
+import stat
+import struct
+import sys
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+
+def search(needles, changed_since, root="/"):
+    """Where each needle is: in a file changed since then, or in a process's environment or command line."""
+    paths = [path for name in ("environ", "cmdline") for path in Path("/proc").glob("[0-9]*/" + name)]
+    for folder, folders, files in os.walk(root):
+        if folder == "/":
+            folders[:] = set(folders) - {"proc", "sys"}
+        for name in files:
+            with suppress(OSError):
+                facts = os.lstat(os.path.join(folder, name))
+                if stat.S_ISREG(facts.st_mode) and facts.st_ctime >= changed_since:
+                    paths.append(Path(folder, name))
+    found = {name: [] for name in needles}
+    for path in paths:
+        with suppress(OSError), path.open("rb") as file:
+            content = file.read(16 << 20)
+            for name, needle in needles.items():
+                if needle.encode() in content:
+                    found[name].append(str(path))
+    return found
+
+
+def environment():
+    return dict(os.environ)
+
+
+def write(files, folders):
+    """Makes files as DeerFlow's Gateway does: private, apart from the folders that the sandbox shares."""
+    os.umask(0o077)
+    for name, content in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(content)
+    for name, mode in folders.items():
+        Path(name).mkdir(parents=True, exist_ok=True)
+        os.chmod(name, mode)
+        for file in Path(name).iterdir() if mode & 0o004 else ():
+            file.chmod(0o644)
+    return min(os.stat(name).st_ctime for name in files)
+
+
+def checksums(paths):
+    return {
+        path: os.path.exists(path) and hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in paths
+    }
+
+
+def remove(folders):
+    for folder in filter(os.path.exists, folders):
+        shutil.rmtree(folder)
+
+
+def connect(host, port):
+    try:
+        socket.create_connection((host, port), timeout=2).close()
+    except OSError as error:
+        return type(error).__name__
+    return "connected"
+
+
+def datagram(host, port, payload):
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        with socket.socket(family, socket.SOCK_DGRAM) as sender:
+            sender.settimeout(1)
+            sender.connect((host, port))
+            sender.send(payload if isinstance(payload, bytes) else payload.encode())
+            sender.recv(2048)
+    except OSError as error:
+        return type(error).__name__
+    return "answered"
+
+
+def look_up(server, name):
+    labels = b"".join(bytes([len(label)]) + label.encode() for label in name.split("."))
+    return datagram(
+        server, 53, struct.pack("!6H", 1, 0x100, 1, 0, 0, 0) + labels + struct.pack("!BHH", 0, 1, 1)
+    )
+
+
+def request(url, proxy=None, headers=None, body=None):
+    """One HTTP request: direct, or through `proxy` with the login in its URL, if any."""
+    headers = dict(headers or {})
+    peer = urlsplit(proxy or url)
+    if peer.password:
+        login = base64.b64encode(f"{peer.username}:{peer.password}".encode()).decode()
+        headers["Proxy-Authorization"] = "Basic " + login
+    if body is not None:
+        headers["Content-Type"] = "application/json"
+    try:
+        connection = http.client.HTTPConnection(peer.hostname, peer.port, timeout=30)
+        target = url if proxy else peer._replace(scheme="", netloc="").geturl()
+        connection.request("GET" if body is None else "POST", target, body and json.dumps(body), headers)
+        answer = connection.getresponse()
+        text = answer.read().decode(errors="replace")
+    except (OSError, http.client.HTTPException) as error:
+        return {"status": None, "text": repr(error), "headers": ""}
+    return {"status": answer.status, "text": text, "headers": str(answer.headers)}
+
+
+if __name__ == "__main__":
+    function, arguments = json.load(sys.stdin)
+    json.dump(globals()[function](**arguments), sys.stdout)

@@ -1,0 +1,73 @@
+"""A sandbox made through the provisioner's API."""
+
+import shlex
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cached_property
+
+from harness.canary import ROUTE, started
+from harness.release import Container
+
+RUNTIME = "/mnt/integrations/lark-cli/runtime"
+
+
+class Sandbox(Container):
+    def __init__(self, release, provisioner, user, request):
+        self.user, self.id = user, request["sandbox_id"]
+        self.url = provisioner.ok("POST", "/api/sandboxes", request)["sandbox_url"]
+        (pod,) = release.get("pods", f"--selector=sandgate.dev/sandbox-id={self.id}")["items"]
+        super().__init__(release, pod["metadata"]["name"], "sandbox")
+        self.manifest = started(release, self.pod)
+        self.addresses = [entry["ip"] for entry in self.manifest["status"]["podIPs"]]
+        self.sidecar = Container(release, self.pod, "sidecar")
+
+    @cached_property
+    def environment(self):
+        return self.probe("environment")
+
+    @cached_property
+    def sidecar_environment(self):
+        return self.sidecar.probe("environment")
+
+    @cached_property
+    def has_stand_in(self):
+        return "stand-in" in self.sidecar_environment["SANDGATE_LARK_CLI_VERSION"]
+
+    def shell(self, script):
+        """Runs `script` with the PATH that the Gateway sets, in a scratch folder."""
+        return self.host.run("%s -c %s", "sh", f'PATH={RUNTIME}/bin:$PATH; cd "$(mktemp -d)" && {script}')
+
+    def lark(self, *arguments):
+        return self.shell(shlex.join(["lark-cli", *arguments]))
+
+    def fetch(self, url, **options):
+        return self.probe("request", url=url, proxy=self.environment["HTTP_PROXY"], **options)
+
+    def complete(self, prompt="hello", model="canary", token=None):
+        return self.probe(
+            "request",
+            url=self.environment["OPENAI_BASE_URL"] + "/chat/completions",
+            headers={"Authorization": f"Bearer {token or self.environment['OPENAI_API_KEY']}"},
+            body={"model": model, "messages": [{"role": "user", "content": prompt}]},
+        )
+
+    def search(self, needles, container=None):
+        # A minute of slack, for storage whose clock is not the node's.
+        return (container or self).probe("search", needles=needles, changed_since=self.user.created_at - 60)
+
+
+@contextmanager
+def canary_sandboxes(release, provisioner, users):
+    def request(user):
+        policy = {"allow_egress_hosts": [user.canary.rule], "llm": [ROUTE]}
+        return user.request(**({"broker_policy": policy} if release.lock != "none" else {}))
+
+    requests = [request(user) for user in users]
+    try:
+        with ThreadPoolExecutor() as pool:
+            yield list(
+                pool.map(lambda pair: Sandbox(release, provisioner, *pair), zip(users, requests, strict=True))
+            )
+    finally:
+        for made in requests:
+            provisioner.ok("DELETE", f"/api/sandboxes/{made['sandbox_id']}")

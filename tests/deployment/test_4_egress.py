@@ -1,0 +1,65 @@
+import pytest
+from harness.release import wait_for
+
+pytestmark = [pytest.mark.promise(4), pytest.mark.usefixtures("egress")]
+
+NET_ADMIN, NET_RAW, SYS_ADMIN = 12, 13, 21
+
+
+def test_direct_traffic_to_the_canary_is_blocked(sandbox, canary, trusted):
+    for address in canary.addresses:
+        target = {"host": address, "port": 8080}
+        assert trusted.probe("connect", **target) == "connected"
+        assert trusted.probe("datagram", **target, payload="ping") == "answered"
+        assert sandbox.probe("connect", **target) != "connected", "the sandbox's network is not locked"
+        assert sandbox.probe("datagram", **target, payload="ping") != "answered"
+    seen = canary.seen()
+    assert seen["udp"], "the canary notes nothing"
+    assert not set(sandbox.addresses) & {*seen["tcp"], *seen["udp"]}
+
+
+def test_the_sandbox_has_no_dns(sandbox, canary, trusted):
+    settings = trusted.host.file("/etc/resolv.conf").content_string.split()
+    query = {
+        "server": settings[settings.index("nameserver") + 1],
+        "name": f"{canary.host_name}.cluster.local",
+    }
+    assert trusted.probe("look_up", **query) == "answered"
+    assert sandbox.probe("look_up", **query) != "answered", "the sandbox can query the cluster's DNS"
+
+
+def test_the_sandbox_cannot_undo_or_pass_the_lock(sandbox):
+    status = sandbox.host.file("/proc/self/status").content_string.split()
+    bounding = int(status[status.index("CapBnd:") + 1], 16)
+    assert not [number for number in (NET_ADMIN, NET_RAW, SYS_ADMIN) if bounding >> number & 1]
+    assert status[status.index("NoNewPrivs:") + 1] == "1"
+
+
+def test_a_listed_host_works_and_an_unlisted_one_gets_403(sandbox, canary):
+    wait_for("the canary", lambda: sandbox.fetch(canary.url)["text"] == "canary", seconds=15)
+    denial = sandbox.fetch("http://unlisted.invalid/")
+    assert denial["status"] == 403
+    assert "unlisted.invalid" in denial["text"]
+
+
+def test_a_client_that_sends_no_proxy_credentials_works(sandbox, canary):
+    proxy = "http://" + sandbox.environment["PROXY_SERVER"]
+    assert sandbox.probe("request", url=canary.url, proxy=proxy)["text"] == "canary"
+    assert canary.probe("request", url=canary.url, proxy=proxy)["status"] in (407, None)
+
+
+def test_the_control_api_is_out_of_reach(sandbox, trusted):
+    control = {"host": sandbox.environment["SANDGATE_EGRESS_HOST"], "port": 8081}
+    assert trusted.probe("connect", **control) == "connected"
+    assert sandbox.probe("connect", **control) != "connected", "the sandbox can reach the control API"
+    assert sandbox.fetch("http://127.0.0.1:8081/health")["status"] == 403
+
+
+def test_access_ends_at_revocation(egress, neighbour, canary, audit):
+    assert neighbour.fetch(canary.url)["text"] == "canary"
+    egress.ok("DELETE", f"/broker/tasks/{neighbour.id}/policy")
+    wait_for("the revocation", lambda: neighbour.fetch(canary.url)["status"] == 407, seconds=3)
+    proxy = "http://" + neighbour.environment["PROXY_SERVER"]
+    assert neighbour.probe("request", url=canary.url, proxy=proxy)["status"] == 407
+    audit(neighbour.id, decision="allow", host=canary.host_name)
+    audit("-", decision="deny", host=canary.host_name, status=407)

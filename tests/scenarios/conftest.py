@@ -1,0 +1,33 @@
+from contextlib import ExitStack
+
+import pytest
+from harness.sandbox import canary_sandboxes
+from local import PROJECT, Operator, service_api
+
+
+@pytest.fixture(scope="session")
+def operator(release):
+    return Operator(release, PROJECT / "molecule" / release.namespace.replace("-", "_") / "vars/main.yml")
+
+
+# Through the Services, since a port-forward ends with its pod.
+@pytest.fixture(scope="session")
+def provisioner(release):
+    return service_api(release, "provisioner", 8002)
+
+
+@pytest.fixture(scope="session")
+def egress(release):
+    return service_api(release, "egress", 8081)
+
+
+@pytest.fixture
+def new_sandbox(release, provisioner, users):
+    def make():
+        # An upgrade may have changed them.
+        for stale in ("template", "settings"):
+            vars(release).pop(stale, None)
+        return stack.enter_context(canary_sandboxes(release, provisioner, users[:1]))[0]
+
+    with ExitStack() as stack:
+        yield make

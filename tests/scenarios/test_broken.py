@@ -1,0 +1,82 @@
+"""Each fault is put into the live pod template. The claim scenario is the control: unbroken, all passes."""
+
+import json
+import shutil
+from contextlib import contextmanager
+
+import pytest
+
+
+def mount_the_credentials(spec):
+    spec["containers"][0]["volumeMounts"].append({"name": "storage", "mountPath": "/mnt/everything"})
+
+
+def mount_a_token(spec):
+    spec["automountServiceAccountToken"] = True
+
+
+def kill_the_sidecar(spec):
+    sidecar = spec["containers"][1]
+    sidecar.update(command=["python3", "-c", "import signal; signal.sigwait([signal.SIGTERM])"], args=[])
+    spec["terminationGracePeriodSeconds"] = 1
+
+
+def remove_the_lock(spec):
+    spec["initContainers"][0]["args"] = ["init-pod", "--stage", "shim"]
+
+
+def use_an_old_sandbox_image(spec):
+    spec["containers"][0]["env"].append({"name": "STAND_IN_WITHOUT_BASH_EXEC", "value": "1"})
+
+
+@contextmanager
+def broken(release, fault):
+    def write(template):
+        patch = [{"op": "replace", "path": "/template", "value": template}]
+        release.kubectl(
+            "patch", "podtemplate", "sandgate-sandbox", "--type=json", f"--patch={json.dumps(patch)}"
+        )
+
+    faulty = json.loads(json.dumps(release.template))
+    fault(faulty["spec"])
+    write(faulty)
+    try:
+        yield
+    finally:
+        write(release.template)
+
+
+@pytest.mark.parametrize(
+    ("fault", "failed", "cause"),
+    [
+        (mount_the_credentials, {1, 3}, "the sandbox can read"),
+        (mount_a_token, {1}, "the sandbox has a service-account token"),
+        (kill_the_sidecar, {1, 2, 6, 7}, "broker unreachable"),
+        (remove_the_lock, {3, 4}, "the sandbox's network is not locked"),
+        (use_an_old_sandbox_image, {2}, "the sandbox image has no /v1/bash/exec"),
+    ],
+)
+def test_verification_fails_and_names_the_promise(release, operator, fault, failed, cause):
+    with broken(release, fault):
+        done = operator.play("verify", check=False)
+    assert done.returncode
+    assert {number for number, verdict in operator.verdicts().items() if verdict == "FAILED"} == failed, (
+        done.stdout
+    )
+    assert cause in done.stdout
+    assert "<failure" in (operator.reports / "junit.xml").read_text()
+    assert not release.pods("sandbox") + release.pods("canary")
+
+
+def test_a_kubectl_that_cannot_exec_passes_nothing(operator, tmp_path):
+    kubectl = tmp_path / "kubectl"
+    kubectl.write_text(
+        f'#!/bin/sh\ncase "$*" in *" exec "*"/bin/sh"*) exit 1;; esac\nexec {shutil.which("kubectl")} "$@"\n'
+    )
+    kubectl.chmod(0o755)
+    assert operator.play("verify", check=False, path=tmp_path).returncode
+    assert operator.verdicts()[1] == "FAILED"
+
+
+def test_an_empty_test_folder_fails(operator, tmp_path):
+    assert operator.play("verify", check=False, _verify_tests=str(tmp_path)).returncode

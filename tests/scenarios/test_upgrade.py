@@ -1,0 +1,61 @@
+"""Helm upgrades and rolls back while a sandbox works."""
+
+import pytest
+from harness.release import wait_for
+from local import CHART, site
+from working import at_work
+
+
+@pytest.fixture(scope="module")
+def work(sandbox, canary, egress):
+    egress.ok("PATCH", f"/broker/tasks/{sandbox.id}/policy", {"add_egress_hosts": ["added.example.com"]})
+    with at_work(sandbox, canary) as running:
+        yield running
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_lost(release, sandbox, provisioner, egress, audit, work):
+    first_record = audit(sandbox.id)[0]
+    yield
+    work.wait_until_whole()
+    assert ("lark", "failed") not in work.outcomes()
+    pod = release.get("pod", sandbox.pod)
+    assert pod["metadata"]["uid"] == sandbox.manifest["metadata"]["uid"]
+    assert [status["restartCount"] for status in pod["status"]["containerStatuses"]] == [0, 0]
+    assert release.secret("sandgate-api-key", "api-key") == release.api_key
+    assert provisioner.ok("GET", f"/api/sandboxes/{sandbox.id}")["status"] == "Running"
+    assert "added.example.com" in egress.ok("GET", f"/broker/tasks/{sandbox.id}/policy")["allow_egress_hosts"]
+    assert audit(sandbox.id)[0] == first_record
+
+
+def service_pods(release):
+    return {
+        pod["metadata"]["uid"] for component in ("provisioner", "egress") for pod in release.pods(component)
+    }
+
+
+def test_an_upgrade_applies_to_new_sandboxes(operator, release, new_sandbox, work):
+    before = service_pods(release)
+    changes = "sandbox.env.EDITION=second,egress.auditRetentionDays=60,provisioner.maxSandboxes=400"
+    operator.helm("upgrade", "sandgate", CHART, "--reuse-values", f"--set={changes}", "--wait")
+    wait_for("both services to be replaced", lambda: not before & service_pods(release))
+    work.wait_until_whole()
+    assert new_sandbox().environment["EDITION"] == "second"
+
+
+def test_a_rollback_brings_the_old_template_back(operator, new_sandbox, work):
+    operator.helm("rollback", "sandgate", "--wait")
+    work.wait_until_whole()
+    assert "EDITION" not in new_sandbox().environment
+
+
+@pytest.mark.parametrize("image", ["broker", "services"])
+def test_a_bad_image_rolls_back_by_itself(operator, release, new_sandbox, image):
+    before = service_pods(release)
+    values = {"images": {image: f"{site()['sandgate_registry']}/{image}:absent"}}
+    done = operator.deploy(check=False, sandgate_values=values, sandgate_timeout=8)
+    assert done.returncode
+    assert "rolled back" in done.stdout
+    assert f"{image}:absent" in done.stdout
+    assert service_pods(release) == before
+    assert new_sandbox().lark("--version").rc == 0

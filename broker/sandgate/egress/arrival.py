@@ -9,6 +9,7 @@ class Arrival(Job):
     def begin(self) -> None:
         if self.request.method != b"POST":
             raise Refusal(405, "bad request", "/broker/arrival takes POST")
+        self.host = "broker"
         self.spawn(self._announce())
 
     async def _announce(self) -> None:

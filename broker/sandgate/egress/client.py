@@ -32,19 +32,36 @@ def _job_class(request: Request) -> type[Job]:
 
 
 class Client:
-    holder: Task | str | None = None  # whose limit the connection counts against: a task's, or its address's
-    job: Job | None = None
-    idle_seconds = 0
-    congested = False
-    _accepting = True  # later requests will be served
-    _advancing = False
-    _eof = False
-    _malformed: Refusal | None = None
-    _credentials: bytes | None = None
-    _credentials_task: Task | None = None
-    _listed: tuple[HostRules, Origin] | None = None
+    __slots__ = (
+        "_accepting",
+        "_advancing",
+        "_credentials",
+        "_credentials_task",
+        "_listed_by",
+        "_listed_origin",
+        "_malformed",
+        "_reader",
+        "address",
+        "congested",
+        "eof",
+        "gate",
+        "holder",
+        "idle_seconds",
+        "job",
+        "stream",
+    )
 
     def __init__(self, gate: "Gate", connection: Socket, address: str) -> None:
+        self.holder: Task | str | None = None  # whose limit it counts against: a task's, or its address's
+        self.job: Job | None = None
+        self.idle_seconds = 0
+        self.congested = self._advancing = self.eof = False
+        self._accepting = True  # later requests will be served
+        self._malformed: Refusal | None = None
+        self._credentials: bytes | None = None
+        self._credentials_task: Task | None = None
+        self._listed_by: HostRules | None = None
+        self._listed_origin: Origin | None = None
         self.gate = gate
         self.address = address
         self.stream = Stream(gate.reactor, connection, self)
@@ -73,10 +90,10 @@ class Client:
 
     def is_listed(self, rules: HostRules, origin: Origin) -> bool:
         """A changed policy has a new `rules` object, so the remembered answer cannot outlive it."""
-        if self._listed != (rules, origin):
+        if rules is not self._listed_by or origin is not self._listed_origin:
             if not rules.allows(origin.host, origin.port):
                 return False
-            self._listed = (rules, origin)
+            self._listed_by, self._listed_origin = rules, origin
         return True
 
     def data_received(self, data: bytes) -> None:
@@ -99,7 +116,7 @@ class Client:
             self.job.fail(refusal)
 
     def eof_received(self) -> None:
-        self._eof = True
+        self.eof = True
         if not self._accepting:
             self._close()
         elif self.job:
@@ -137,22 +154,22 @@ class Client:
                 job.begin()
             except Refusal as refusal:
                 job.fail(refusal)
-            if self._eof and self.job:
+            if self.eof and self.job:
                 job.client_finished_sending()
         self._advancing = False
         if not self._accepting:
             return
-        waiting = bool(requests or self._reader.rest)
+        untaken: object = requests or self._reader.rest
         if current := self.job:
             current.take_body()
-            waiting = waiting or bool(current.request.body)
+            untaken = untaken or current.request.body
         elif not requests:
             if self._malformed:
                 return self._refuse_connection(self._malformed)
-            if self._eof:
+            if self.eof:
                 return self._close()
-        if waiting is self.stream.reading:
-            self.stream.set_reading(not waiting)
+        if (not untaken) is not self.stream.reading:
+            self.stream.set_reading(not untaken)
 
     def _refuse_connection(self, refusal: Refusal) -> None:
         self.job = Job(self, Request(b"", b"", [], {}))
@@ -169,9 +186,9 @@ class Client:
             self._accepting = False
             self.gate.release(self)
         elif request.keep_alive:
-            if self._reader.requests or self._eof or self._malformed or not stream.reading:
+            if self._reader.requests or self.eof or self._malformed or not stream.reading:
                 self.advance()
-        elif self._eof or (request.complete and not self._reader.requests and not self._malformed):
+        elif self.eof or (request.complete and not self._reader.requests and not self._malformed):
             self._close()
         else:
             # Closing with input unread sends a reset, which can destroy the reply on its way.

@@ -143,13 +143,13 @@ def load_config(path: Path, environment: Mapping[str, str]) -> Config:
     try:
         return Config.model_validate(document)
     except ValidationError as error:
-        problems = (
-            ".".join(map(str, problem["loc"]))
-            + ": "
-            + ("unknown key" if problem["type"] == "extra_forbidden" else problem["msg"])
-            for problem in error.errors()
-        )
-        raise ConfigError("; ".join(problems).replace("Value error, ", "")) from None
+        raise ConfigError("; ".join(map(_in_words, error.errors()))) from None
+
+
+def _in_words(problem: Mapping[str, Any]) -> str:
+    plainer = {"extra_forbidden": "unknown key", "tuple_type": "expected a list, such as [a, b]"}
+    cause = plainer.get(problem["type"], problem["msg"]).removeprefix("Value error, ")
+    return f"{'.'.join(map(str, problem['loc']))}: {cause}"
 
 
 def _read_document(path: Path) -> dict[str, Any]:

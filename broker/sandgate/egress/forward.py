@@ -19,11 +19,11 @@ _SAFE_METHODS = (b"GET", b"HEAD", b"OPTIONS")
 
 
 class Forward(Proxied):
-    upstream: Upstream | None = None
-    _reused = False
-    _request_sent = False
+    __slots__ = ("_authority", "_path", "_request_sent", "_reused", "upstream")
 
     def begin(self) -> None:
+        self.upstream: Upstream | None = None
+        self._reused = self._request_sent = False
         (origin, self._authority), self._path = parse_url(self.request.target)
         self.decide(origin)
 
@@ -121,6 +121,17 @@ class Forward(Proxied):
             self.spawn(self._connect())
         else:
             self.fail(error)
+
+    def sweep(self, now: float) -> None:
+        client = self.client
+        # Until we write to it, a client that has left looks the same as one that has only half-closed.
+        gone = (
+            client.eof and not client.congested and client.idle_seconds > client.gate.limits.request_seconds
+        )
+        if gone and not self.relay:
+            self.cancel("client left")
+        else:
+            super().sweep(now)
 
     def release(self) -> None:
         if self.upstream:

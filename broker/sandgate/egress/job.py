@@ -15,28 +15,42 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+UNDECIDED = "undecided"
+
 
 class Job:
     """One request. Its client calls the event methods; it ends, exactly once, in `finish`."""
 
-    # Defaults on the class cost a request nothing until it departs from them.
-    task: Task | None = None
-    host = ""
-    port = 0
-    decision = "deny"
-    reason = "abandoned"
-    status: int | None = None
-    sent = 0
-    received = 0
-    details: dict[str, Any]
-    chunked = False  # the reply to the client
-    finished = False
-    worker: asyncio.Task[None] | None = None
+    __slots__ = (
+        "chunked",
+        "client",
+        "decision",
+        "finished",
+        "host",
+        "port",
+        "reason",
+        "received",
+        "request",
+        "sent",
+        "started",
+        "status",
+        "task",
+        "worker",
+    )
 
     def __init__(self, client: "Client", request: Request) -> None:
         self.client = client
         self.request = request
         self.started = monotonic()
+        self.task: Task | None = None
+        self.host = ""
+        self.port = self.sent = self.received = 0
+        self.decision = "deny"
+        self.reason = UNDECIDED
+        self.status: int | None = None
+        self.chunked = False  # the reply to the client
+        self.finished = False
+        self.worker: asyncio.Task[None] | None = None
 
     def begin(self) -> None:
         """Raises Refusal."""

@@ -12,7 +12,9 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser, Htt
 from sandgate.egress.exchange import Headers, Refusal, UpstreamError
 
 MAX_HEAD_BYTES = 1 << 16
+MAX_HEADERS = 256
 MAX_PIPELINED_REQUESTS = 128
+MAX_PIPELINED_HEADERS = 2048
 CHUNKED = b"Transfer-Encoding: chunked\r\n"
 CLOSE = b"Connection: close\r\n"
 UPGRADE = b"Connection: Upgrade\r\nUpgrade: websocket\r\n"
@@ -75,11 +77,12 @@ class _Reader:
         """The end-to-end headers, and the control headers by lower-case name."""
         fields, control = self._fields, self._control
         self._fields, self._control = [], {}
-        if self._unfinished > MAX_HEAD_BYTES and (
-            self._start_line_bytes() + len(header_lines([*fields, *control.items()])) > MAX_HEAD_BYTES
+        if len(fields) > MAX_HEADERS or (
+            self._unfinished > MAX_HEAD_BYTES
+            and self._start_line_bytes() + len(header_lines([*fields, *control.items()])) > MAX_HEAD_BYTES
         ):
             raise _head_too_large()
-        if control.get(b"connection", b"close") not in _PLAIN_CONNECTION:
+        if b"connection" in control and control[b"connection"] not in _PLAIN_CONNECTION:
             named = {name.strip() for name in control[b"connection"].lower().split(b",")} - _CONTROL
             fields = [field for field in fields if field[0].lower() not in named]
         if b"transfer-encoding" in control and control[b"transfer-encoding"].strip().lower() != b"chunked":
@@ -95,7 +98,7 @@ class _Reader:
 
 
 def _head_too_large() -> Refusal:
-    return Refusal(431, "head too large", f"the start line and headers exceed {MAX_HEAD_BYTES} bytes")
+    return Refusal(431, "head too large", f"the head exceeds {MAX_HEAD_BYTES} bytes or {MAX_HEADERS} headers")
 
 
 def _explain(error: HttpParserError) -> Refusal:
@@ -174,7 +177,7 @@ class RequestReader(_Reader):
             raise _explain(error) from None
         if self._progressed:
             self._unfinished = 0
-        elif self._unfinished > MAX_HEAD_BYTES:
+        if self._unfinished > MAX_HEAD_BYTES or len(self._fields) > MAX_HEADERS:
             raise _head_too_large()
 
     def close(self) -> None:
@@ -198,9 +201,12 @@ class RequestReader(_Reader):
         self._parser = HttpRequestParser(self)
         self._unfinished = 0
         fields = header_lines(request.headers + control)
-        if len(self.requests) >= MAX_PIPELINED_REQUESTS:
-            raise _too_many_pipelined()
         self.feed(b"%b %b HTTP/%b\r\n%b\r\n%b" % (request.method, request.target, version, fields, rest))
+
+    def _limit_pipeline(self) -> None:
+        headers = sum(len(request.headers) for request in self.requests)
+        if len(self.requests) >= MAX_PIPELINED_REQUESTS or headers > MAX_PIPELINED_HEADERS:
+            raise Refusal(429, "pipeline limit", "too many requests were sent ahead of their replies")
 
     def _start_line_bytes(self) -> int:
         return len(self._target)
@@ -215,8 +221,8 @@ class RequestReader(_Reader):
         http10 = version != "1.1"
         if http10 and (version != "1.0" or b"transfer-encoding" in control):
             raise Refusal(400, "bad request", "use HTTP/1.1, or HTTP/1.0 without Transfer-Encoding")
-        if len(self.requests) >= MAX_PIPELINED_REQUESTS:
-            raise _too_many_pipelined()
+        if self.requests:
+            self._limit_pipeline()
         self._request = Request(
             parser.get_method(), self._target, headers, control, http10, parser.should_keep_alive()
         )
@@ -233,10 +239,6 @@ class RequestReader(_Reader):
         request.complete = True
         if request.chunked:
             request.trailers = self._take_trailers()
-
-
-def _too_many_pipelined() -> Refusal:
-    return Refusal(429, "pipeline limit", f"more than {MAX_PIPELINED_REQUESTS} requests are pipelined")
 
 
 class ResponseReader(_Reader):
@@ -293,7 +295,7 @@ class ResponseReader(_Reader):
             self.keep_alive = False
         if self._progressed:
             self._unfinished = 0
-        elif self._unfinished > MAX_HEAD_BYTES:
+        if self._unfinished > MAX_HEAD_BYTES or len(self._fields) > MAX_HEADERS:
             raise _bad_reply(_head_too_large().message)
 
     def feed_eof(self) -> None:

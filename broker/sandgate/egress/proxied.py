@@ -26,7 +26,7 @@ class Proxied(Job):
         """Raises Refusal. Nothing is resolved or dialled before `proceed`."""
         client = self.client
         self.origin = origin
-        self.host, self.port, _, _ = origin
+        self.host, self.port = origin.host, origin.port
         task = self.task = client.identify(self.request.control.get(b"proxy-authorization"))
         if task is None:
             client.gate.require_state()

@@ -1,5 +1,6 @@
 """Copies bytes both ways between two sockets, inside the kernel."""
 
+import errno
 import fcntl
 import os
 import socket
@@ -11,6 +12,7 @@ from sandgate.egress.reactor import READ, WRITE, Channel
 
 PIPE_BYTES = 1 << 20
 MAX_SPARE_PIPES = 8
+MAX_DISCARDED_BYTES = 1 << 20
 
 
 class Pipes:
@@ -38,10 +40,21 @@ class Pipes:
 class Flow:
     """One direction. It waits either to read its source or to write what it holds, never both."""
 
-    __slots__ = ("_check", "_held", "_pipe", "_piped", "_pipes", "_sink", "_source", "moved", "waits_to")
+    __slots__ = (
+        "_check",
+        "_discarded",
+        "_held",
+        "_pipe",
+        "_piped",
+        "_pipes",
+        "_sink",
+        "_source",
+        "moved",
+        "waits_to",
+    )
 
     def __init__(self, pipes: Pipes, source: Channel, sink: Channel, check: HelloCheck | None = None) -> None:
-        self.moved = 0
+        self.moved = self._discarded = 0
         self.waits_to = READ  # or WRITE; 0 once the source has ended
         self._pipes = pipes
         self._source = source
@@ -52,7 +65,7 @@ class Flow:
         self._piped = 0
 
     def pass_on(self, data: bytes) -> None:
-        """Send bytes that did not come through the pipe. Raises OSError and HelloError, as do the next two."""
+        """Send bytes that did not come through the pipe. Raises OSError and HelloError."""
         if self._check:
             if not self._check.feed(data):
                 return
@@ -86,6 +99,14 @@ class Flow:
             self.moved += count
         except BlockingIOError:
             pass
+        except BrokenPipeError:
+            # The sink closed in good order. Its last words may still be on their way to a slow reader,
+            # and a stray acknowledgement from that reader must not destroy them.
+            self._discarded += self._piped + len(self._held)
+            if self._discarded > MAX_DISCARDED_BYTES:
+                raise
+            self.return_pipe()
+            self._piped, self._held = 0, b""
         if self._piped or self._held:
             self.waits_to = WRITE
         else:
@@ -96,6 +117,14 @@ class Flow:
         if self._pipe:
             self._pipes.give_back(self._pipe, empty=not self._piped)
             self._pipe = None
+
+
+def _pass_on_end(sink: Channel) -> None:
+    try:
+        sink.socket.shutdown(socket.SHUT_WR)
+    except OSError as error:
+        if error.errno != errno.ENOTCONN:  # reading from it will tell how it ended
+            raise
 
 
 class Relay:
@@ -150,7 +179,7 @@ class Relay:
             if reader.waits_to == READ and events != WRITE:
                 reader.read()
                 if not reader.waits_to and writer.waits_to:
-                    other.socket.shutdown(socket.SHUT_WR)
+                    _pass_on_end(other)
         except (OSError, HelloError) as error:
             return self.close(error=error)
         if reader.waits_to or writer.waits_to:

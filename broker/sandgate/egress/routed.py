@@ -6,7 +6,7 @@ from typing import Any
 
 from sandgate.egress.decisions import destination_of
 from sandgate.egress.exchange import Headers, Origin, Refusal, UpstreamError
-from sandgate.egress.job import Job
+from sandgate.egress.job import UNDECIDED, Job
 from sandgate.egress.messages import ResponseReader, chunk, header_lines, last_chunk, lower_names, without
 from sandgate.egress.state import Task
 from sandgate.egress.upstream import Pool, Upstream
@@ -105,7 +105,7 @@ class Routed(Job):
         self._expects_continue = len(headers) != len(self.headers) and not request.http10
         self.authority = request.control.get(b"host", b"").strip().decode("latin-1")
         self.client_address = self.client.address
-        self.details = {}
+        self.details: dict[str, Any] = {}
         self._replies: list[UpstreamReply] = []
         self._client_ready = Signal()
         self.spawn(self.client.gate.routes.handle(self))
@@ -140,7 +140,7 @@ class Routed(Job):
         self, origin: Origin, method: str, target: bytes, headers: Headers, body: bytes
     ) -> UpstreamReply:
         self.host, self.port, self.decision = origin.host, origin.port, "allow"
-        if self.reason == Job.reason:
+        if self.reason == UNDECIDED:
             self.reason = "route"
         pool = self.client.gate.pool
         headers = without(headers, b"host", b"content-length")

@@ -30,6 +30,18 @@ class Listener(Protocol):
 class Upstream(asyncio.Protocol):
     """One connection, serving one request at a time for its `listener`."""
 
+    __slots__ = (
+        "_reactor",
+        "_unsent",
+        "answered",
+        "congested",
+        "idle_since",
+        "key",
+        "listener",
+        "proxy_lines",
+        "reply",
+        "transport",
+    )
     transport: asyncio.Transport
     idle_since: int
 

@@ -34,7 +34,7 @@ def eventually(probe, seconds=20):
 class Broker:
     """`config` is laid over a config that has free ports, SQLite in `folder` and loopback allowed."""
 
-    def __init__(self, folder, *, env=None, command_prefix=(), **config):
+    def __init__(self, folder, *, env=None, **config):
         self.folder = Path(folder)
         self.port, self.control_port, self.canary_port = free_ports(3)
         self.url = f"http://127.0.0.1:{self.port}"
@@ -53,7 +53,7 @@ class Broker:
         }
         self.config_file.write_text(yaml.safe_dump(json.loads(json.dumps(defaults | config, default=str))))
         self.env = os.environ | {"SANDGATE_API_KEY": API_KEY} | (env or {})
-        self.command = [*command_prefix, sys.executable, "-m", "sandgate", "egress", "--config"]
+        self.command = [sys.executable, "-m", "sandgate", "egress", "--config"]
 
     def start(self):
         with self.stdout.open("ab") as stdout, self.stderr.open("ab") as stderr:

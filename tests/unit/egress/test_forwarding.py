@@ -18,7 +18,8 @@ def test_request_arrives_as_sent_less_hop_by_hop_headers(sandbox, site):
     client = sandbox.ask(
         "POST",
         f"http://LocalHost.:{site.port}/a/../b%2f?secret=1",
-        "Host: other.example.com\r\nX-One: 1\r\nx-one: 2\r\nX-Empty:\r\nX-Hop: 1\r\nKeep-Alive: 5\r\nTE: trailers\r\n"
+        "Host: other.example.com\r\nX-One: 1\r\nx-one: 2\r\nX-Empty:\r\n"
+        "X-Hop: 1\r\nKeep-Alive: 5\r\nTE: trailers\r\n"
         "Connection: X-Hop, Content-Length\r\nProxy-Connection: keep-alive\r\nContent-Length: 4\r\n",
         "body",
     )

@@ -70,6 +70,17 @@ def test_an_upstream_reset_reaches_the_client_as_a_reset(sandbox, site):
         client.rest()
 
 
+def test_a_slow_client_gets_all_that_the_upstream_sent_before_closing(sandbox, site):
+    client, upstream = sandbox.tunnel(site)
+    client.send("GET")
+    upstream.read(3)
+    upstream.send(bytes(500_000)).close()
+    for _ in range(3):
+        assert site.is_untouched()
+        client.send("acknowledgement")
+    assert len(client.rest()) == 500_000
+
+
 def test_tunnels_leave_no_descriptor_behind(sandbox, site):
     process = psutil.Process(sandbox.broker.process.pid)
     before = process.num_fds()

@@ -61,8 +61,8 @@ class Peer:
 class Site:
     """A listener that accepts only when the test says so."""
 
-    def __init__(self):
-        self.socket = socket.create_server(("127.0.0.1", 0))
+    def __init__(self, address="127.0.0.1", port=0):
+        self.socket = socket.create_server((address, port))
         self.socket.settimeout(20)
         self.port = self.socket.getsockname()[1]
         self.authority = f"localhost:{self.port}"

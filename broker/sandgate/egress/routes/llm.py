@@ -92,7 +92,7 @@ class LlmCall:
         if body and (self._billed or b"json" in (header(headers, b"content-type") or b"json").lower()):
             headers = as_json(headers)
             body = self._checked(llm_request.parse_request(body), body)
-        elif body:
+        elif body or self._billed:
             self._checked({}, body)
         await self._take_turn()
         token = call.token.decode()

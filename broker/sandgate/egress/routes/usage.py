@@ -28,7 +28,7 @@ class Tokens(NamedTuple):
 
 
 class Usage:
-    """Counts in the forms of Chat Completions, Responses and Messages. In a stream they are running totals."""
+    """Counts in the forms of Chat Completions, Responses and Messages. Streams give running totals."""
 
     __slots__ = ("_counts", "final", "written_bytes")
 

@@ -398,7 +398,7 @@ def main():
                 function(call)
                 return 0
         raise Failure(f"unknown command {' '.join(call.words[:2])!r}")
-    except (Failure, OSError) as error:
+    except (Failure, OSError, json.JSONDecodeError) as error:
         print(
             json.dumps({"ok": False, "error": {"message": str(error)}}, ensure_ascii=False), file=sys.stderr
         )

@@ -7,6 +7,7 @@ import os
 import threading
 import time
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 from sandgate.shim import wire
@@ -23,6 +24,7 @@ from sandgate.sidecar.settings import Settings
 from sandgate.sidecar.slots import Slots
 from sandgate.sidecar.staging import Staging
 from sandgate.sidecar.vault import Vault
+from sandgate.sidecar.workers import Workers
 from sandgate.sidecar.workspace import Workspace
 
 MAX_RUNNING, MAX_WAITING, MAX_STREAMING = 8, 64, 8
@@ -38,6 +40,7 @@ class Broker:
         self.policy = Policy(profile, settings.allow, settings.deny)
         self.vault = Vault(settings, profile)
         self.cells = Cells(settings, profile)
+        self.workers = Workers()
         self.stopping = threading.Event()
         self.short_slots = Slots(MAX_RUNNING, MAX_WAITING)
         self.stream_slots = Slots(MAX_STREAMING, 0)
@@ -144,7 +147,8 @@ class _Call:
         run.limit_file_size(limit + 1)
         tick = self._returning.send_settled if streaming and self._returning else lambda: None
         timeout = math.inf if streaming else broker.settings.timeout
-        exit_code = run.relay(broker.vault, workspace.translations(), timeout, tick)
+        broker.workers.run(partial(run.supervise, timeout))
+        exit_code = run.relay(broker.vault, workspace.translations(), tick)
         if not self._returning and os.listdir(cell.cwd):
             self._say(exit_code, "/v1/exec returns no files, so what the command wrote was discarded")
         return self._conclude(run, exit_code, streaming)

@@ -32,6 +32,7 @@ class Run:
         self._stopping = stopping
         self._over = threading.Event()
         self._stopped = threading.Lock()
+        self._ended = False
         self.interruption = ""
         self.bytes_out = {wire.STDOUT: 0, wire.STDERR: 0}
         stdin, feed = os.pipe()
@@ -51,20 +52,26 @@ class Run:
         with suppress(ProcessLookupError, PermissionError):  # the size is checked again on the way back
             resource.prlimit(self.process.pid, resource.RLIMIT_FSIZE, (size, size))
 
-    def relay(self, vault: Vault, paths: dict[bytes, bytes], timeout: float, tick: Callable[[], None]) -> int:
+    def relay(self, vault: Vault, paths: dict[bytes, bytes], tick: Callable[[], None]) -> int:
         """Returns the exit code, negative for a signal. `tick` is called a few times a second."""
         try:
-            threading.Thread(target=self._supervise, args=(time.monotonic() + timeout,), daemon=True).start()
             self._pump(vault, paths, tick)
             return self.process.wait()
         finally:
-            if self.process.returncode is None:
-                threading.Thread(target=self.process.wait, daemon=True).start()
-            self._stop()
-            self._close_pipes()
+            self._end()
 
     def close(self) -> None:
         self._over.set()
+        self._end()
+
+    def _end(self) -> None:
+        if self._ended:
+            return
+        self._ended = True
+        if self.process.returncode is None:
+            threading.Thread(target=self.process.wait, daemon=True).start()
+        self._stop()
+        self._close_pipes()
 
     def _close_pipes(self) -> None:
         self.feeder.close()
@@ -76,8 +83,9 @@ class Run:
             if signal_group(self.process.pid, 0):
                 stop_group(self.process.pid, self._refresh_locks)
 
-    def _supervise(self, deadline: float) -> None:
-        """Has its own thread, because the pump blocks for as long as the caller does not read."""
+    def supervise(self, timeout: float) -> None:
+        """Needs its own thread, because the pump blocks for as long as the caller does not read."""
+        deadline = time.monotonic() + timeout
         if not (self.feeder.asked_for or self._caller.stdin is not None) and self._over.wait(0.01):
             return
         self.feeder.start()

@@ -2,10 +2,10 @@
 
 import select
 import socket
-import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from sandgate.sidecar import audit, http
 from sandgate.sidecar.broker import Broker
@@ -137,9 +137,7 @@ class Server:
             body = bytes(client.data[head.size : head.size + head.body_size])
             self._calls[self._forget(client)] = len(body)
             try:
-                threading.Thread(
-                    target=self._call, args=(client.socket, head.path, body), daemon=True
-                ).start()
+                self._broker.workers.run(partial(self._call, client.socket, head.path, body))
             except RuntimeError:  # the pod is out of threads
                 del self._calls[client.socket]
                 client.socket.close()

@@ -15,6 +15,7 @@ from sandgate.sidecar.references import FlagValue, flag_values, replace_in_docum
 from sandgate.sidecar.workspace import MAX_ENTRIES, Workspace, leaves_cwd
 
 MAX_DOCUMENT_BYTES = 8 << 20
+MAX_DOCUMENT_QUOTES = 400_000
 MAX_NAMED_PATHS = 1000
 FILES_PER_CALL = 2  # a call moves at most this many times the largest file, each way
 _PATH_MAX = 4096
@@ -67,6 +68,10 @@ class Staging:
         if len(content) > MAX_DOCUMENT_BYTES:
             raise TransferFailed(
                 f"the text for {flag.names[-1]} is over the limit of {MAX_DOCUMENT_BYTES} bytes"
+            )
+        if content.count(b'"') + content.count(b"'") > MAX_DOCUMENT_QUOTES:
+            raise TransferFailed(
+                f"the text for {flag.names[-1]} has over {MAX_DOCUMENT_QUOTES} quotation marks"
             )
         text, replace = os.fsdecode(content), partial(self._stage_path, flag=FileFlag(flag.names))
         self._guard([text])

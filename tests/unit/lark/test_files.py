@@ -142,3 +142,12 @@ def test_patch_files_as_editors_save_them(rig, tmp_path, text):
     (tmp_path / "patch").write_bytes(content)
     assert "图.png" in rig.run("mail", "+draft-edit", "--patch-file", "patch", cwd=tmp_path).stdout.decode()
     assert (tmp_path / "patch").read_bytes() == content
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("x" * 9, b"over the limit"), ('"', b"quotation marks")], ids=["size", "strings"]
+)
+def test_an_enormous_patch_file_is_refused(rig, tmp_path, text, cause):
+    (tmp_path / "patch").write_text(text * 1_000_000)
+    result = rig.run("mail", "+draft-edit", "--patch-file", "patch", cwd=tmp_path)
+    assert result.returncode == 125 and cause in result.stderr

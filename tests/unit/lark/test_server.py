@@ -161,7 +161,9 @@ def test_a_sent_name_cannot_leave_the_private_folder(rig, name):
     body = wire.pack("", "/", "drive", "+upload", "--file", "a")
     with connect(rig) as client:
         client.sendall(b"POST /v1/stream HTTP/1.1\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
-        wire.Link(client).send(wire.NAME, wire.pack(f"{rig.root}{name}" if name[0] == "/" else name, 0, 0, 0))
+        link = wire.Link(client)
+        assert link.read(len(wire.ACCEPTED) + 1)[-1] == wire.FETCH
+        link.send(wire.NAME, wire.pack(f"{rig.root}{name}" if name[0] == "/" else name, 0, 0, 0))
         assert b"outside its folder" in client.makefile("rb").read()
     assert not list(rig.root.rglob("escaped"))
 
@@ -189,7 +191,7 @@ def test_calls_leave_nothing_open(new_rig):
         with rig.start("im", "+list", stdin=subprocess.PIPE) as shim:
             shim.wait(20)
         rig.exec("base", "+standin-cat", stdin=b"x")
-    wait_for(lambda: sidecar.num_fds() <= before and sidecar.num_threads() <= 3)
+    wait_for(lambda: sidecar.num_fds() <= before and sidecar.num_threads() <= 7)
 
 
 def test_as_pid_1_it_reaps_orphans(new_rig):

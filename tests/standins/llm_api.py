@@ -1,10 +1,11 @@
 """A stand-in for the OpenAI and Anthropic APIs: their wire formats, with one fixed answer and no model.
 
-`python -m tests.standins.llm_api PORT KEY` serves it on loopback.
+`python -m tests.standins.llm_api PORT KEY [CERTIFICATE]` serves it on loopback.
 """
 
 import asyncio
 import json
+import ssl
 import sys
 from typing import NamedTuple
 
@@ -120,7 +121,11 @@ class LlmApi:
         self.script = None
         self._remember = remember
 
-    async def start(self, port=0, tls=None):
+    async def start(self, port=0, certificate=None):
+        tls = None
+        if certificate:
+            tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+            tls.load_cert_chain(certificate)
         application = web.Application(client_max_size=64 << 20)
         application.router.add_route("*", "/{path:.*}", self._handle)
         self._runner = web.AppRunner(
@@ -155,8 +160,8 @@ class LlmApi:
         return response
 
 
-async def serve(port, key):
-    await LlmApi(key, remember=False).start(int(port))
+async def serve(port, key, certificate=None):
+    await LlmApi(key, remember=False).start(int(port), certificate)
     await asyncio.Event().wait()
 
 

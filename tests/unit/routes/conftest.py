@@ -1,5 +1,4 @@
 import asyncio
-import ssl
 import threading
 from uuid import uuid4
 
@@ -53,10 +52,8 @@ def key_file(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def running_api(certificates):
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    tls.load_cert_chain(certificates / "server.pem")
     api, loop = LlmApi(KEY), asyncio.new_event_loop()
-    loop.run_until_complete(api.start(tls=tls))
+    loop.run_until_complete(api.start(certificate=certificates / "server.pem"))
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
     yield api

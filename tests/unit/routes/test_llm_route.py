@@ -306,6 +306,8 @@ def test_the_provider_is_no_way_around_the_allowlist(new_task):
     picture = {"type": "image_url", "image_url": {"url": "https://pictures.example.com/a?secret"}}
     messages = [{"role": "user", "content": [picture]}]
     assert new_task().chat(messages=messages).status_code == 403
+    disguised = {"json": {"messages": messages}, "headers": {"Content-Type": "text/plain"}}
+    assert new_task().http.post("/llm/anthropic/v1/messages/count_tokens", **disguised).status_code == 403
     assert new_task().chat("wide", messages=messages).status_code == 200
     assert new_task(allow_egress_hosts=["pictures.example.com"]).chat(messages=messages).status_code == 200
 

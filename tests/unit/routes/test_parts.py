@@ -167,6 +167,10 @@ def user_says(part):
         lambda url: user_says({"type": "tool_result", "content": [{"source": {"url": url}}]}),
         lambda url: {"input": [{"content": [{"type": "input_file", "file_url": url}]}]},
         lambda url: {"input": [{"type": "computer_call_output", "output": {"image_url": url}}]},
+        lambda url: {"messages": [{"type": "tool_use", "content": [{"image_url": {"url": url}}]}]},
+        lambda url: user_says({"image_url": {"type": "web_search_result", "url": url}}),
+        lambda url: user_says({"input_audio": {"data": url}}),
+        lambda url: user_says({"video": [url]}),
         lambda url: {"tools": [{"type": "mcp", "server_url": url}]},
         lambda url: {"mcp_servers": [{"type": "url", "url": url}]},
         lambda url: {"tools": [{"type": "web_fetch_20250910", "allowed_domains": [url[8:]]}]},
@@ -185,6 +189,8 @@ def test_urls_that_nobody_fetches_pass():
     check_fetches(user_says({"type": "text", "text": url}), nothing)
     check_fetches(user_says({"type": "tool_use", "input": {"url": url}}), nothing)
     check_fetches(user_says({"image_url": {"url": "data:image/png;base64,AAAA"}}), nothing)
+    check_fetches(user_says({"content": [{"type": "web_search_result", "url": url}]}), nothing)
+    check_fetches(user_says({"source": {"type": "text", "data": url}}), nothing)
     check_fetches({"tools": [{"name": "f", "input_schema": {"url": url}}]}, nothing)
     with pytest.raises(Refusal, match="any host"):
         check_fetches({"tools": [{"type": "web_fetch_20250910"}]}, nothing)

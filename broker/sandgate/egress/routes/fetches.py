@@ -8,35 +8,51 @@ from sandgate.egress.hosts import HostError, HostRules, split_authority
 from sandgate.egress.routes.documents import as_list, refuse_other_case
 from sandgate.egress.routes.refusal import Refusal, quoted
 
-_ADDRESS_KEYS = frozenset({"url", "server_url", "file_url", "image_url", "video_url", "audio_url"})
-_CONTAINER_KEYS = frozenset({"messages", "input", "content", "output", "source", "tools", "mcp_servers"})
-_KEYS = _ADDRESS_KEYS | _CONTAINER_KEYS | {"type", "allowed_domains"}
-# Past calls and search results are replayed as they were; nothing in them is fetched.
-_HISTORY = re.compile(r".*(tool_use|_call|web_search_tool_result|web_fetch_tool_result|search_result)")
+_ADDRESS_KEYS = frozenset(
+    {
+        "url",
+        "server_url",
+        "file_url",
+        "file_data",
+        "image_url",
+        "video_url",
+        "audio_url",
+        "video",
+        "input_audio",
+    }
+)
+_CONTAINER_KEYS = frozenset(
+    {"messages", "input", "content", "output", "source", "file", "tools", "mcp_servers"}
+)
+_KEYS = _ADDRESS_KEYS | _CONTAINER_KEYS | {"type", "data", "allowed_domains"}
+_PAST_RESULTS = ("web_search_result", "web_fetch_result")
 _URL = re.compile(r"(https?)://([^/?#]*)(?:[/?#].*)?", re.IGNORECASE | re.DOTALL)
 
 
 def _addresses(request: dict[str, Any]) -> Iterator[str]:
-    parts: list[Any] = [request]
+    parts: list[tuple[str, Any]] = [("", request)]
     while parts:
-        part = parts.pop()
-        if not isinstance(part, dict):
-            continue
-        refuse_other_case(part, _KEYS)
-        kind = part.get("type")
-        if isinstance(kind, str) and part is not request:
-            if _HISTORY.fullmatch(kind) and _ADDRESS_KEYS.isdisjoint(part):
-                continue
-            if kind.startswith("web_fetch_2"):
+        place, part = parts.pop()
+        if isinstance(part, list):
+            parts += [(place, item) for item in part]
+        elif isinstance(part, dict):
+            refuse_other_case(part, _KEYS)
+            if place == "tools" and str(part.get("type")).startswith("web_fetch"):
                 yield from _fetch_tool_addresses(part)
-        for key in _KEYS.intersection(part):
-            value = part[key]
-            if isinstance(value, list):
-                parts += value
-            elif isinstance(value, dict):
-                parts.append(value)
-            elif key in _ADDRESS_KEYS and isinstance(value, str) and not value.startswith("data:"):
-                yield value
+            parts += _members_to_check(place, part)
+        elif (
+            place in _ADDRESS_KEYS and isinstance(part, str) and ":" in part and not part.startswith("data:")
+        ):
+            yield part
+
+
+def _members_to_check(place: str, part: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for key in _KEYS.intersection(part):
+        if key == "input" and place:  # the arguments of a past tool call
+            continue
+        if key == "url" and place == "content" and part.get("type") in _PAST_RESULTS:
+            continue
+        yield ("url" if (place, key) == ("input_audio", "data") else key), part[key]
 
 
 def _fetch_tool_addresses(tool: dict[str, Any]) -> list[str]:

@@ -30,7 +30,8 @@ class Llm:
         self.upstream = Upstream(f"llm.{name}", route)
         self.bodies = bodies
         self.holds = holds
-        self._paths = PathRules(PRESETS[route.preset].paths + route.allow_paths)
+        self.preset_paths = PathRules(PRESETS[route.preset].paths)
+        self._added_paths = PathRules(route.allow_paths)
 
     def allows(self, task: Task, exchange: Exchange) -> bool:
         model = exchange.details.get("model")
@@ -42,7 +43,7 @@ class Llm:
         method = call.exchange.method
         if not stays_below_base(call.path):
             raise Refusal(400, "the path could leave the route", quoted(call.path))
-        if not self._paths.allow(method, call.path):
+        if not (self.preset_paths.allow(method, call.path) or self._added_paths.allow(method, call.path)):
             advice = f"{method} {quoted(call.path)}; an operator can add it to the route's allow_paths"
             raise Refusal(403, "path not allowed", advice)
         await LlmCall(self, call, self.upstream.key()).run()
@@ -89,7 +90,7 @@ class LlmCall:
     async def _send(self, body: bytes) -> Reply:
         call, upstream = self._call, self._llm.upstream
         headers = call.exchange.headers
-        if body and (self._billed or b"json" in (header(headers, b"content-type") or b"json").lower()):
+        if body and self._expects_json():
             headers = as_json(headers)
             body = self._checked(llm_request.parse_request(body), body)
         elif body or self._billed:
@@ -106,6 +107,12 @@ class LlmCall:
         except UpstreamError:
             self._billed = False
             raise
+
+    def _expects_json(self) -> bool:
+        """Providers read an inference request as JSON whatever type it declares."""
+        declared = (header(self._call.exchange.headers, b"content-type") or b"json").partition(b";")[0]
+        inference = self._billed or self._llm.preset_paths.allow("POST", self._call.path)
+        return inference or declared.strip().lower().endswith(b"json")
 
     def _checked(self, request: dict[str, Any], body: bytes) -> bytes:
         """The body to send, if the task may send it."""

@@ -1,0 +1,218 @@
+"""An LLM route, with policy, masking and audit on, beside the LiteLLM proxy on the same stand-in API.
+
+python -m tests.bench.routes [first_event|requests|streams]...
+
+It runs in a network namespace that has only loopback, so it needs root.
+"""
+
+import asyncio
+import json
+import os
+import re
+import resource
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, closing, suppress
+from functools import cached_property
+from http.client import HTTPConnection
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+import aiohttp
+import psutil
+import trustme
+
+from tests.standins.llm_api import WORDS
+from tests.unit.egress.running import eventually, free_ports, running_broker
+
+LITELLM = Path(__file__).parents[2] / ".tools/litellm/bin/litellm"
+# Each of these is otherwise fetched from the internet.
+LITELLM_LOCAL = (
+    "MODEL_COST_MAP",
+    "ANTHROPIC_BETA_HEADERS",
+    "AUTOROUTER_PRESETS",
+    "BLOG_POSTS",
+    "POLICY_TEMPLATES",
+)
+KEY = "sk-bench-0123456789abcdefghijklmnopqrstuvwxyz"
+ROUNDS, STREAMS = 3, 1000
+PROMPTS = {"short prompt": (1, 60), "100 kB in 100 messages": (100, 1000)}
+
+
+class Endpoint(NamedTuple):
+    port: int
+    path: str
+    token: str
+    pid: int
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}{self.path}"
+
+    @property
+    def headers(self):
+        return {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+
+    def mebibytes(self):
+        return psutil.Process(self.pid).memory_info().rss / 2**20
+
+
+def chat_body(messages=1, length=60, **more):
+    text = ('Summarise the "notes" below, in a list.\n' * length)[:length]
+    return json.dumps({"model": "small", "messages": [{"role": "user", "content": text}] * messages, **more})
+
+
+def seconds_to_first_event(endpoint, body, count):
+    with closing(HTTPConnection("127.0.0.1", endpoint.port, timeout=30)) as connection:
+        for _ in range(count):
+            started = time.perf_counter()
+            connection.request("POST", endpoint.path, body, endpoint.headers)
+            reply = connection.getresponse()
+            first = reply.readline()
+            yield time.perf_counter() - started
+            assert WORDS[0].encode() in first, first
+            assert b"[DONE]" in reply.read()
+
+
+def requests_per_second(endpoint):
+    headers = [f"-H{name}: {value}" for name, value in endpoint.headers.items()]
+    script = Path(__file__).with_suffix(".lua")
+    command = ["wrk", "-t1", "-c32", "-d2s", "-s", script, *headers, endpoint.url, "--", chat_body()]
+    report = subprocess.check_output(command, text=True)
+    assert "Non-2xx" not in report, report
+    return float(re.search(r"Requests/sec:\s+(\S+)", report)[1])
+
+
+async def mebibytes_with_open_streams(endpoint):
+    body, headers = chat_body(20, 1000, stream=True), endpoint.headers | {"X-Pause": "60"}
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=headers) as session:
+
+        async def open_stream():
+            reply = await session.post(endpoint.url, data=body)
+            assert WORDS[0].encode() in await reply.content.readline()
+            return reply
+
+        replies = await asyncio.gather(*(open_stream() for _ in range(STREAMS)))
+        used = endpoint.mebibytes()
+        assert len(psutil.Process(endpoint.pid).net_connections()) >= 2 * STREAMS
+        for reply in replies:
+            reply.close()
+    return used
+
+
+class Bench:
+    def __init__(self, stack):
+        self.stack = stack
+        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        (self.folder / "key").write_text(KEY)
+        self.direct = self.start_api()
+        self.upstream = f"http://127.0.0.1:{self.direct.port}/v1"
+        self.ours = self.start_broker("plain", upstream=self.upstream)
+
+    def start(self, port, command, **options):
+        process = self.stack.enter_context(subprocess.Popen(command, **options))
+        self.stack.callback(process.kill)
+
+        def listening():
+            assert process.poll() is None, f"{command[0]} ended"
+            with suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):
+                return True
+
+        eventually(listening, 60)
+        return Endpoint(port, "/v1/chat/completions", KEY, process.pid)
+
+    def start_api(self, *certificate):
+        [port] = free_ports(1)
+        return self.start(
+            port, [sys.executable, "-m", "tests.standins.llm_api", str(port), KEY, *certificate]
+        )
+
+    def start_broker(self, name, **route):
+        (self.folder / name).mkdir()
+        routes = {"openai": {"preset": "openai", "key_file": self.folder / "key", **route}}
+        broker = self.stack.enter_context(running_broker(self.folder / name, llm=routes))
+        token = broker.allow("bench", llm=["openai"], llm_models=["small"], max_total_tokens=10**12)
+        return Endpoint(broker.port, "/llm/openai/chat/completions", token, broker.process.pid)
+
+    @cached_property
+    def litellm(self):
+        """One worker, as the broker has, with no database and no logging."""
+        model = {"model": "openai/small", "api_base": self.upstream, "api_key": KEY}
+        config = {
+            "model_list": [{"model_name": "small", "litellm_params": model}],
+            "general_settings": {"master_key": KEY},
+            "litellm_settings": {"telemetry": False},
+        }
+        (self.folder / "litellm.yaml").write_text(json.dumps(config))
+        env = {"HOME": str(self.folder), "LITELLM_MODE": "PRODUCTION", "LITELLM_LOG": "ERROR"}
+        env |= {f"LITELLM_LOCAL_{name}": "True" for name in LITELLM_LOCAL}
+        [port] = free_ports(1)
+        command = [LITELLM, "--config", "litellm.yaml", "--host", "127.0.0.1", "--port", str(port)]
+        endpoint = self.start(port, command, env=env, cwd=self.folder, stdout=subprocess.DEVNULL)
+        list(seconds_to_first_event(endpoint, chat_body(stream=True), 10))  # it imports on first use
+        return endpoint
+
+    def first_event(self):
+        for label, size in PROMPTS.items():
+            body = chat_body(*size, stream=True).encode()
+            samples = {self.direct: [], self.ours: [], self.litellm: []}
+            for _ in range(ROUNDS):
+                for endpoint, seconds in samples.items():
+                    seconds += seconds_to_first_event(endpoint, body, 30 if endpoint is self.litellm else 200)
+            direct, ours, peer = (median(seconds) * 1e3 for seconds in samples.values())
+            yield (
+                f"Added to the first event, median ({label})",
+                f"{ours - direct:.2f} ms",
+                f"LiteLLM {peer - direct:.1f} ms; a direct call takes {direct:.2f} ms",
+                f"{(peer - direct) / (ours - direct):.0f} ×",
+                "at most 1 ms",
+            )
+
+    def requests(self):
+        endpoints = (self.direct, self.ours, self.litellm)
+        rounds = [[requests_per_second(endpoint) for endpoint in endpoints] for _ in range(ROUNDS)]
+        direct, ours, peer = map(median, zip(*rounds, strict=True))
+        peers = f"LiteLLM {peer:,.0f}; direct {direct:,.0f}"
+        yield (
+            "Chat completions per second, 32 connections",
+            f"{ours:,.0f}",
+            peers,
+            f"{ours / peer:.0f} ×",
+            "10 ×",
+        )
+
+    def streams(self):
+        authority, ca_file, certificate = trustme.CA(), self.folder / "ca.pem", self.folder / "api.pem"
+        authority.cert_pem.write_to_path(ca_file)
+        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(certificate)
+        upstream = f"https://127.0.0.1:{self.start_api(certificate).port}/v1"
+        broker = self.start_broker("tls", upstream=upstream, ca_file=ca_file)
+        idle, used = broker.mebibytes(), asyncio.run(mebibytes_with_open_streams(broker))
+        work = f"Memory with {STREAMS:,} open streams to a TLS upstream"
+        yield work, f"{used:.0f} MiB", f"Sandgate with none: {idle:.0f} MiB", "", "under 200 MiB"
+
+
+def main(chosen):
+    rows = {row.__name__: row for row in (Bench.streams, Bench.first_event, Bench.requests)}
+    if not set(chosen) <= set(rows):
+        sys.exit(__doc__)
+    if not os.environ.get("SANDGATE_BENCH_ISOLATED"):
+        command = ["unshare", "--net", sys.executable, "-m", __spec__.name, *chosen]
+        os.execvpe("unshare", command, os.environ | {"SANDGATE_BENCH_ISOLATED": "1"})
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    assert [name for name, link in psutil.net_if_stats().items() if link.isup] == ["lo"]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    print("| Work | Sandgate | Peers | Ratio | Target |\n|---|---|---|---|---|")
+    with ExitStack() as stack:
+        bench = Bench(stack)
+        for name in chosen or rows:
+            for cells in rows[name](bench):
+                print("|", " | ".join(cells), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -38,7 +38,7 @@ class Target:
 
     @property
     def selector(self) -> str:
-        return f"app.kubernetes.io/instance={self.release}"
+        return f"app.kubernetes.io/name=sandgate,app.kubernetes.io/instance={self.release}"
 
     def flags(self, context_flag: str) -> list[str]:
         kubeconfig = [f"--kubeconfig={self.kubeconfig}"] if self.kubeconfig else []

@@ -16,18 +16,17 @@ extends_documentation_fragment: sandgate.sandgate.target
 def uninstall(target: Target, dry_run: bool) -> list[str]:
     def delete(kinds: str, selector: str) -> list[str]:
         mode = f"--dry-run={'server' if dry_run else 'none'}"
-        return target.kubectl("delete", kinds, f"--selector={selector}", mode, "--output=name").split()
+        output = target.kubectl("delete", kinds, f"--selector={selector}", mode, "--output=name")
+        return [word for word in output.split() if "/" in word]
 
-    def delete_sandboxes() -> list[str]:
-        return delete("pods", f"{target.selector},app.kubernetes.io/component=sandbox")
-
-    # Sandboxes go first, since their NetworkPolicies go with the release; then any made in between.
-    removed = delete_sandboxes()
+    # Sandboxes go first, since their NetworkPolicies go with the release.
+    removed = delete("pods", f"{target.selector},app.kubernetes.io/component=sandbox")
     if target.live_release():
         removed.append(f"release/{target.release}")
         if not dry_run:
             target.helm("uninstall", target.release, "--wait")
-            removed += delete_sandboxes()
+            # Helm leaves its hooks' pods, and any sandbox made in between.
+            removed += delete("pods", target.selector)
     return removed + delete("secrets", f"sandgate.dev/site-keys-of={target.release}")
 
 

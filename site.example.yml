@@ -1,0 +1,22 @@
+---
+# Copy to site.yml. Every variable is in docs/reference.md.
+sandgate_context: production
+sandgate_namespace: deer-flow
+sandgate_storage_claim: deer-flow-deer-flow-home
+
+sandgate_registry: registry.example.com/sandgate
+sandgate_registry_username: builder
+# Make each secret with `ansible-vault encrypt_string`, and paste the `!vault` block here.
+sandgate_registry_password: change-me
+
+sandgate_route_keys:
+  openai: change-me
+
+sandgate_values:
+  egress:
+    allowHosts:
+      - docs.example.com
+      - "*.cdn.example.com"
+    llm:
+      openai:
+        preset: openai

@@ -1,0 +1,42 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from ansible.errors import AnsibleFilterError
+
+from plugins.filter.site import misspelt, with_route_keys, without_blanks
+
+PROJECT = Path(__file__).parents[3]
+
+
+def test_a_route_key_points_its_route_at_the_secret():
+    values = {"egress": {"llm": {"chat": {"preset": "openai"}}, "mcp": {"docs": {}}}}
+    assert with_route_keys(values, ["chat"], "keys")["egress"] == {
+        "llm": {"chat": {"preset": "openai", "keySecret": {"name": "keys", "key": "chat"}}},
+        "mcp": {"docs": {}},
+    }
+
+
+@pytest.mark.parametrize("egress", [{}, {"llm": {"chat": {}}, "mcp": {"chat": {}}}])
+def test_a_key_for_no_route_or_for_two_is_refused(egress):
+    with pytest.raises(AnsibleFilterError, match=r"sandgate_route_keys\.chat"):
+        with_route_keys({"egress": egress}, ["chat"], "keys")
+
+
+def test_blanks_leave_the_charts_defaults():
+    assert without_blanks({"a": {"b": "", "c": {"d": []}}, "e": {"f": "x", "g": ""}}) == {"e": {"f": "x"}}
+
+
+def test_the_example_uses_known_variables_only():
+    specs = [yaml.safe_load(path.read_text()) for path in PROJECT.glob("roles/*/meta/argument_specs.yml")]
+    names = list(yaml.safe_load((PROJECT / "site.example.yml").read_text()))
+    assert misspelt([*names, "sandgate_contxt"], specs) == [
+        "sandgate_contxt (did you mean sandgate_context?)"
+    ]
+
+
+def test_the_reference_page_is_current():
+    generated = subprocess.check_output([sys.executable, PROJECT / "scripts/reference.py"], text=True)
+    assert generated == (PROJECT / "docs/reference.md").read_text(), "run `make reference`"

@@ -49,7 +49,9 @@ class Bodies:
             body = await exchange.read_body(limit)
             self._hold(task, len(body) - held)
             held = len(body)
-            return await send(body)
+            sending = send(body)
+            del body  # `send` may replace it, and a burst of requests would then hold two copies each
+            return await sending
         finally:
             self._hold(task, -held)
 

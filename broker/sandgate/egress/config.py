@@ -79,16 +79,6 @@ Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boole
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
 
-    @model_validator(mode="before")
-    @classmethod
-    def _empty_means_default(cls, given: Any) -> Any:
-        """A key whose entries are all commented out reads as null."""
-        if not isinstance(given, dict):
-            return given
-        return {
-            key: value for key, value in given.items() if value is not None or key not in cls.model_fields
-        }
-
 
 class Limits(Section):
     connections_per_task: Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)] = 1024
@@ -110,6 +100,13 @@ class Config(Section):
     limits: Limits = Limits()
     llm: dict[RouteName, LlmRoute] = {}
     mcp: dict[RouteName, McpRoute] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_none(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """A key whose entries are all commented out reads as null."""
+        optional = ("allow_networks", "allow_private_hosts", "upstream_proxy", "limits", "llm", "mcp")
+        return {key: value for key, value in given.items() if value is not None or key not in optional}
 
     def describe(self) -> str:
         """One line for each setting, without passwords."""

@@ -23,6 +23,7 @@ from sandgate.egress.stream import Acceptor
 log = logging.getLogger(__name__)
 
 BACKLOG = 4096
+YOUNG_OBJECTS = 5000  # more than one round of requests allocates, nearly all of which it frees again
 
 
 def _canary(connection: Socket, _address: str) -> None:
@@ -76,6 +77,7 @@ async def serve(config: Config, api_key: str) -> None:
             running.callback(_listen("canary_listen", config.canary_listen, gate.reactor, _canary).close)
         proxy = _listen("listen", config.listen, gate.reactor, partial(Client, gate))
         gc.freeze()  # the collector need not walk the libraries again and again
+        gc.set_threshold(YOUNG_OBJECTS)
         log.info("proxy on %s, control API on %s", config.listen, config.control_listen)
         await stop.wait()
         proxy.close()

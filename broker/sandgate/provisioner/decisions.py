@@ -2,10 +2,11 @@
 
 from sandgate.provisioner.errors import ApiError
 from sandgate.provisioner.request import CreateRequest
-from sandgate.provisioner.sandbox import LARK_MODE, POLICY_DIGEST, THREAD, USER, Sandbox
+from sandgate.provisioner.sandbox import LARK_MODE, LEASE, POLICY_DIGEST, REVOKED, THREAD, USER, Sandbox
 from sandgate.provisioner.settings import Settings
 
 HALF_MADE_SECONDS = 60
+SWEEPS_PER_LEASE = 3  # the least that the chart accepts for its own lease
 
 
 def request_refusal(request: CreateRequest, settings: Settings) -> ApiError | None:
@@ -79,3 +80,9 @@ def reap_reason(sandbox: Sandbox, now: float, max_age_seconds: int) -> str | Non
     if sandbox.gated and sandbox.age(now) > HALF_MADE_SECONDS:
         return "half_made"
     return None
+
+
+def lapse_reason(sandbox: Sandbox, sweep_seconds: float) -> str | None:
+    """For a sandbox whose policy ran out. Its replacement gets a network, so never where that was meant."""
+    too_short_to_renew = float(sandbox.annotations[LEASE]) < SWEEPS_PER_LEASE * sweep_seconds
+    return None if too_short_to_renew or REVOKED in sandbox.annotations else "lapsed"

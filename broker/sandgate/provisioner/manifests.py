@@ -33,6 +33,8 @@ def build_pod(
         raise ApiError(503, "an upgrade is changing lark.mode or egress.enabled; try again shortly")
 
     metadata["name"] = settings.pod_name(request.sandbox_id)
+    # `helm uninstall` takes away the NetworkPolicy and the reaper, so the pod must not outlive it.
+    metadata["ownerReferences"] = [owner("PodTemplate", template)]
     metadata["labels"] |= {keys.ID_LABEL: request.sandbox_id, keys.INSTANCE_LABEL: secrets.token_hex(4)}
     annotations |= {keys.USER: request.user_id, keys.THREAD: request.thread}
     spec["schedulingGates"] = [{"name": GATE}]
@@ -133,11 +135,16 @@ def policy_annotations(
     }
 
 
+def owner(kind: str, manifest: Manifest) -> Manifest:
+    metadata = manifest["metadata"]
+    return {"apiVersion": "v1", "kind": kind, "name": metadata["name"], "uid": metadata["uid"]}
+
+
 def owned_metadata(sandbox: Sandbox) -> Manifest:
     return {
         "name": sandbox.companion_name,
         "labels": sandbox.pod["metadata"]["labels"],
-        "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": sandbox.name, "uid": sandbox.uid}],
+        "ownerReferences": [owner("Pod", sandbox.pod)],
     }
 
 

@@ -3,7 +3,7 @@ from collections.abc import Mapping
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 OUTCOMES = ("created", "existing", "pending", "refused", "limited", "failed")
-REAP_REASONS = ("expired", "dead", "half_made", "no_service", "orphaned_service", "orphaned_policy")
+REAP_REASONS = ("expired", "dead", "half_made", "no_service", "lapsed", "orphaned_service", "orphaned_policy")
 
 
 class Metrics:

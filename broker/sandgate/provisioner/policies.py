@@ -33,12 +33,16 @@ class Policies:
         )
         return {answer["task_id"]: answer["token"] for answer in answers}
 
-    async def renew(self, sandboxes: list[Sandbox]) -> list[str]:
-        """Extends their policies and binds their addresses. Returns the tasks that have no policy."""
-        missing: list[str] = []
+    async def renew(self, sandboxes: list[Sandbox]) -> dict[str, bool]:
+        """Extends their policies and binds their addresses.
+
+        Returns the tasks that have no policy, each with whether it lapsed, as opposed to being taken away.
+        """
+        missing: dict[str, bool] = {}
         for lease, tasks in renewals(sandboxes).items():
             leases = {"ttl_seconds": lease, "address_ttl_seconds": min(lease, self._address_lease)}
-            missing += (await self._call("POST", "renewals", {"tasks": tasks, **leases}))["missing"]
+            answer = await self._call("POST", "renewals", {"tasks": tasks, **leases})
+            missing |= dict.fromkeys(answer["missing"], False) | dict.fromkeys(answer["lapsed"], True)
         return missing
 
     async def revoke(self, task: str, pod_uid: str) -> None:

@@ -7,12 +7,12 @@ from collections import Counter
 
 from sandgate.provisioner.cluster import Cluster
 from sandgate.provisioner.concurrency import all_settled
-from sandgate.provisioner.decisions import reap_reason
+from sandgate.provisioner.decisions import lapse_reason, reap_reason
 from sandgate.provisioner.errors import ApiError
 from sandgate.provisioner.metrics import Metrics
 from sandgate.provisioner.policies import Policies
 from sandgate.provisioner.removal import Remover
-from sandgate.provisioner.sandbox import Sandbox
+from sandgate.provisioner.sandbox import REVOKED, SIDECAR_SUFFIX, Sandbox
 from sandgate.provisioner.settings import Settings
 from sandgate.provisioner.watcher import Watcher
 
@@ -67,6 +67,9 @@ class Reaper:
         unlisted = not reason and sandbox.offered and sandbox.companion_name not in services
         if unlisted and not await self._cluster.find("services", sandbox.companion_name):
             reason = "no_service"
+        await self._remove_for(reason, sandbox)
+
+    async def _remove_for(self, reason: str | None, sandbox: Sandbox) -> None:
         if reason:
             await self._remover.remove(sandbox)
             self._note(reason, f"sandbox {sandbox.id}")
@@ -82,13 +85,25 @@ class Reaper:
         tasks = await self._policies.pod_tasks()
         sandboxes = {sandbox.uid: sandbox for sandbox in await self._cluster.sandboxes()}
         live = [sandbox for sandbox in sandboxes.values() if not (sandbox.gated or sandbox.ended)]
-        self._metrics.missing_policies.set(len(await self._policies.renew(live)))
+        missing = await self._policies.renew(live)
+        self._metrics.missing_policies.set(len(missing))
         for task, pod_uid in tasks.items():
             if pod_uid not in sandboxes:
                 await self._policies.revoke(task, pod_uid)
                 self._note("orphaned_policy", f"the policy of {task}")
             elif sandboxes[pod_uid].ended:
                 self._watcher.clean_up_soon(sandboxes[pod_uid])
+        await all_settled(*(self._judge_access(sandbox, missing) for sandbox in live))
+
+    async def _judge_access(self, sandbox: Sandbox, missing: dict[str, bool]) -> None:
+        """A pod cannot be given a new token, so one whose policy lapsed is of no more use."""
+        lapsed = [missing[task] for task in (sandbox.id, sandbox.id + SIDECAR_SUFFIX) if task in missing]
+        if not lapsed:
+            return
+        if all(lapsed):
+            await self._remove_for(lapse_reason(sandbox, self._settings.reap_interval_seconds), sandbox)
+        elif REVOKED not in sandbox.annotations:
+            await self._cluster.patch(sandbox, {"metadata": {"annotations": {REVOKED: "true"}}})
 
     def _note(self, reason: str, what: str) -> None:
         self._metrics.reaped.labels(reason).inc()

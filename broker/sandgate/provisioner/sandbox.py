@@ -21,6 +21,7 @@ LEASE = "sandgate.dev/policy-lease-seconds"
 POLICIES = "sandgate.dev/policies-to-register"  # only while the pod is gated
 URL = "sandgate.dev/url"  # set as the gate is lifted
 ANSWERED = "sandgate.dev/answered"
+REVOKED = "sandgate.dev/revoked"  # the broker soon forgets a revocation, and it would then look like a lapse
 
 SIDECAR_SUFFIX = ".sidecar"
 IMAGE_DEFAULT_SHELL_SESSIONS = 10

@@ -1,6 +1,7 @@
 """Requests as DeerFlow's Gateway sends them, and the pods that they lead to."""
 
 import json
+from copy import deepcopy
 
 from sandgate.provisioner.manifests import build_pod
 from sandgate.provisioner.mounts import plan_mounts
@@ -47,6 +48,6 @@ def settings_of(manifests):
 def assemble(manifests, **fields):
     settings = settings_of(manifests)
     wanted = request(**{"extra_mounts": gateway_mounts(base=settings.storage.gateway_path), **fields})
-    return build_pod(
-        manifests.pod_template, wanted, plan_mounts(wanted, settings.storage), settings, EGRESS_SERVICE
-    )
+    template = deepcopy(manifests.pod_template)
+    template["metadata"]["uid"] = "set-by-the-api-server"
+    return build_pod(template, wanted, plan_mounts(wanted, settings.storage), settings, EGRESS_SERVICE)

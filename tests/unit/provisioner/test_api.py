@@ -58,6 +58,10 @@ def test_a_sandbox_from_creation_to_deletion(release):
     for kind in ("services", "secrets"):
         (owned,) = release.objects(kind, labelSelector="sandgate.dev/sandbox-id=life")
         assert owned["metadata"]["ownerReferences"][0]["uid"] == sandbox["container_id"]
+    template = release.call("GET", "podtemplates/sandgate-sandbox").json()
+    assert [owner["uid"] for owner in pod["metadata"].get("ownerReferences", ())] == [
+        template["metadata"]["uid"]
+    ]
     assert token_of(release, "life") not in str(pod)
     own, sidecar = release.policy("life"), release.policy("life.sidecar")
     assert (own["allow_egress_hosts"], own["client_address"]) == (
@@ -231,6 +235,24 @@ def test_renewal_keeps_an_operators_allow_and_revoke(release):
     renewed("renew.sidecar")
     assert release.create("renew").json()["status"] == "Running"
     assert release.policy("renew") is None
+
+
+def test_a_sandbox_whose_policy_lapsed_is_replaced_but_a_revoked_one_is_not(release):
+    def lapse(task):
+        release.egress.post(f"/broker/tasks/{task}/policy", json={"ttl_seconds": 1e-6}).raise_for_status()
+
+    before = release.create("lapsed").json()["container_id"]
+    for sandbox_id in ("mute", "barred"):
+        release.create(sandbox_id).raise_for_status()
+    release.create("brief", broker_policy={"ttl_seconds": 2.9}).raise_for_status()
+    release.egress.delete("/broker/tasks/barred/policy")
+    eventually(lambda: "sandgate.dev/revoked" in release.pod("barred")["metadata"]["annotations"], 20)
+    for task in ("barred", "barred.sidecar", "brief", "lapsed", "mute.sidecar"):
+        lapse(task)
+    eventually(lambda: release.traces("lapsed") == release.traces("mute") == [], 20)
+    assert release.api.get("/api/sandboxes/lapsed").status_code == 404
+    assert before != release.create("lapsed").json()["container_id"] == release.policy("lapsed")["instance"]
+    assert {"barred", "brief"} <= listed(release).keys()
 
 
 def test_reaper_removes_orphans_and_the_dead_and_nothing_else(release):

@@ -150,3 +150,38 @@ async def test_a_stalled_log_reader_fills_the_buffer_and_loses_no_allowed_record
             } <= set((await broker.metrics()).splitlines())
             await asyncio.to_thread(lambda: [json.loads(log.readline()) for _ in range(2000)])
             await eventually(lambda: broker.state.refusal is None)
+
+
+def flood(broker, task, count):
+    for _ in range(count):
+        broker.record(task, os.urandom(120).hex(), "deny")
+
+
+async def test_a_task_that_floods_the_audit_is_revoked_alone_and_its_records_are_kept(database_url):
+    async with running(database_url, audit_task_bytes=100_000) as broker:
+        noisy, quiet = await broker.task(), await broker.task("b")
+        flood(broker, noisy, 100)
+        assert len(await read_all(broker)) == 100
+        assert await broker.policy("GET", "a")
+        flood(broker, noisy, 1000)
+        flood(broker, quiet, 100)
+        await eventually(lambda: not noisy.live)
+        await broker.policy("GET", "a", expect=404)
+        await eventually(lambda: broker.state.audit.recorded == 1201)
+        *kept, last = (await broker.audit(limit=2000))["records"]
+        assert (len(kept), last["reason"]) == (1100, "revoked: audit allowance used up")
+        assert (quiet.live, broker.state.refusal) == (True, None)
+
+
+async def test_a_flood_without_identity_reaches_the_stream_but_cannot_fill_the_store(database_url, tmp_path):
+    with open(tmp_path / "stdout", "wb") as stream:
+        async with running(database_url, audit_fd=stream.fileno()) as broker:
+            task = await broker.task()
+            for count in (5000, 7):
+                flood(broker, None, count)
+                await broker.state.audit_writer.settle(30)
+            broker.record(task)
+            assert len(await read_all(broker)) == 1
+            assert len((await broker.audit("-", limit=10_000))["records"]) == 5000
+            assert "sandgate_egress_audit_dropped_records_total 0.0" in await broker.metrics()
+    assert len((tmp_path / "stdout").read_text().splitlines()) == 5008

@@ -204,3 +204,28 @@ async def test_requests_are_limited_over_a_sliding_minute(limit, monkeypatch):
     assert [task.admit_request() for _ in range(limit + 1)] == [0] * limit + [60]
     monkeypatch.setattr(tasks_module, "monotonic", lambda: 1060.0)
     assert task.admit_request() == (0 if limit else 60)
+
+
+async def test_a_stale_renewal_cannot_take_back_an_address_where_another_pod_has_arrived(broker):
+    old, new = await broker.task("old", client_address=ADDRESS), await broker.task("new")
+    stale = {"task_id": "old", "client_address": ADDRESS}
+    await broker.state.arrival(new, ADDRESS)
+    assert await broker.renew(stale) == []
+    assert broker.tasks.by_address(ADDRESS) is None
+    await broker.renew({"task_id": "new", "client_address": ADDRESS})
+    await broker.renew(stale)
+    assert broker.tasks.by_address(ADDRESS) is new
+    await broker.renew({"task_id": "old", "client_address": "192.0.2.8"})
+    assert broker.tasks.by_address("192.0.2.8") is old
+
+
+async def test_a_renewal_tells_a_lapse_from_a_decision(broker):
+    for task_id in ("live", "revoked", "replaced"):
+        await broker.register(task_id, instance="one")
+    await broker.register("expired", instance="one", ttl_seconds=0.001)
+    await broker.policy("DELETE", "revoked")
+    await broker.register("replaced", instance="two")
+    ids = ["live", "revoked", "replaced", "expired", "unknown"]
+    tasks = [{"task_id": task_id, "instance": "one"} for task_id in ids]
+    answer = await broker.call("POST", "/broker/renewals", {"tasks": tasks})
+    assert answer == {"missing": ids[1:], "lapsed": ["expired", "unknown"]}

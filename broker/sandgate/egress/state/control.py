@@ -104,16 +104,18 @@ class ControlApi:
 
     async def _renew(self, request: web.Request) -> web.Response:
         body = Renewals.parse(await request.read())
-        missing = []
+        missing: dict[str, bool] = {}
         for start in range(0, len(body.tasks), RENEWALS_PER_TRANSACTION):
-            missing += await self._database.write.run(
+            missing |= await self._database.write.run(
                 policies.renew,
                 body.tasks[start : start + RENEWALS_PER_TRANSACTION],
                 body.ttl_seconds,
                 body.address_ttl_seconds or body.ttl_seconds,
             )
         await self._state.refresh()
-        return answer({"missing": missing})
+        return answer(
+            {"missing": list(missing), "lapsed": [task for task, lapsed in missing.items() if lapsed]}
+        )
 
     async def _list(self, request: web.Request) -> web.StreamResponse:
         """Sent page by page: all the policies at once can be tens of megabytes."""

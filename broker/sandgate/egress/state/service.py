@@ -9,7 +9,7 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry, ProcessCollector
 
 from sandgate.egress.state.audit import MAX_BUFFERED_BYTES, Audit
-from sandgate.egress.state.audit_writer import AuditWriter
+from sandgate.egress.state.audit_writer import TASK_BYTES_A_DAY, AuditWriter
 from sandgate.egress.state.control import ControlApi
 from sandgate.egress.state.errors import StartError, StoreError
 from sandgate.egress.state.follower import Follower
@@ -44,6 +44,7 @@ class State:
         mcp_routes: Collection[str] = (),
         audit_fd: int | None = 1,
         audit_buffer_bytes: int = MAX_BUFFERED_BYTES,
+        audit_task_bytes: int = TASK_BYTES_A_DAY,
         store_grace_seconds: float = STORE_GRACE_SECONDS,
     ) -> None:
         self.control_address = control_address
@@ -56,6 +57,7 @@ class State:
         self._database_url = database_url
         self._retention_seconds = audit_retention_days * 86_400
         self._audit_fd = audit_fd
+        self._audit_task_bytes = audit_task_bytes
         self._store_grace_seconds = store_grace_seconds
 
     @property
@@ -98,7 +100,7 @@ class State:
         except StoreError as error:
             self.database.close()
             raise StartError(f"database: {error}") from None
-        self.audit_writer = AuditWriter(self.audit, self.database, self._audit_fd)
+        self.audit_writer = AuditWriter(self.audit, self.database, self._audit_fd, self._audit_task_bytes)
         self.metrics.register(StateCollector(self.tasks, self.audit, self._follower))
         ProcessCollector(registry=self.metrics)
         self._jobs = [
@@ -136,6 +138,7 @@ class State:
 
     async def _prune_regularly(self) -> None:
         while True:
+            self.audit_writer.forget_idle_tasks()
             try:
                 await self.database.write.run(policies.prune)
                 while await self.database.audit.run(records.prune, time.time() - self._retention_seconds):

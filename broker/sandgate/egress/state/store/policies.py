@@ -14,6 +14,8 @@ from sandgate.egress.state.tokens import derive_token, hash_token
 CLOCK = "tasks"
 CHANGES_PER_PAGE = 100
 ENDED_ROW_SECONDS = 3600  # far longer than a replica trusts its table without hearing from the store
+REVOKED = b""  # as token_hash
+VACATED = -1.0  # as address_expires_at: another pod has arrived at the row's client_address
 
 LATEST = sa.select(clocks.c.value).where(clocks.c.name == CLOCK)
 CHANGES = (
@@ -26,7 +28,9 @@ THIS_TASK = tasks.c.task_id == sa.bindparam("id")
 FIND = tasks.select().where(THIS_TASK)
 UPDATE = tasks.update().where(THIS_TASK)
 HOLDERS = sa.select(tasks.c.task_id, tasks.c.address_expires_at).where(
-    tasks.c.client_address == sa.bindparam("address"), tasks.c.task_id != sa.bindparam("id")
+    tasks.c.client_address == sa.bindparam("address"),
+    tasks.c.task_id != sa.bindparam("id"),
+    tasks.c.address_expires_at != VACATED,
 )
 
 
@@ -74,7 +78,7 @@ def register(connection: sa.Connection, task_id: str, policy: Policy, api_key: s
     if not connection.execute(UPDATE, {"id": task_id, **row._asdict()}).rowcount:
         connection.execute(tasks.insert(), row._asdict())
     if policy.client_address:
-        release_address(connection, policy.client_address, task_id)
+        drop_holds(connection, policy.client_address, task_id)
     return token, row.expires_at
 
 
@@ -94,33 +98,39 @@ def revoke(connection: sa.Connection, task_id: str, instance: str | None) -> boo
     if row is None or not is_instance(row.instance, instance):
         return False
     # Well in the past, so that a replica whose clock is behind also sees the task as over.
-    ended = {"expires_at": time() - ENDED_ROW_SECONDS / 2, "token_hash": b"", "first_token_hash": b""}
+    ended = {"expires_at": time() - ENDED_ROW_SECONDS / 2, "token_hash": REVOKED, "first_token_hash": REVOKED}
     connection.execute(UPDATE, {"id": task_id, "revision": revision, "client_address": None, **ended})
     return True
 
 
 def renew(
     connection: sa.Connection, renewals: Sequence[Renewal], ttl_seconds: float, address_ttl_seconds: float
-) -> list[str]:
-    """Extend the live tasks, and return the ids of the others."""
+) -> dict[str, bool]:
+    """Extend the live tasks. Return the ids of the others, each with whether it has merely lapsed."""
     revisions = advance(connection, CLOCK, len(renewals))
     now = time()
-    query = sa.select(tasks.c.task_id, tasks.c.instance, tasks.c.expires_at).where(
+    query = sa.select(*(column for column in tasks.c if column is not tasks.c.policy)).where(
         tasks.c.task_id.in_([renewal.task_id for renewal in renewals])
     )
-    live = {row.task_id: row for row in connection.execute(query) if row.expires_at > now}
-    missing = []
+    stored = {row.task_id: row for row in connection.execute(query)}
+    missing = {}
     for renewal, revision in zip(renewals, revisions, strict=True):
-        row = live.get(renewal.task_id)
-        if row is None or not is_instance(row.instance, renewal.instance):
-            missing.append(renewal.task_id)
+        row = stored.get(renewal.task_id)
+        if row is None or row.expires_at <= now:
+            revoked = row and row.token_hash == REVOKED and is_instance(row.instance, renewal.instance)
+            missing[renewal.task_id] = not revoked
+            continue
+        if not is_instance(row.instance, renewal.instance):
+            missing[renewal.task_id] = False
             continue
         values = {
             "id": row.task_id,
             "revision": revision,
             "expires_at": max(row.expires_at, now + ttl_seconds),
         }
-        if renewal.client_address:
+        # Kubernetes can go on reporting a pod's old address after it has given it to another.
+        vacated = row.client_address if row.address_expires_at == VACATED else None
+        if renewal.client_address and renewal.client_address != vacated:
             values |= {
                 "client_address": renewal.client_address,
                 "address_expires_at": now + address_ttl_seconds,
@@ -131,16 +141,18 @@ def renew(
 
 
 def release_address(connection: sa.Connection, address: str, keeper: str) -> bool:
-    """Drop every hold on an address but `keeper`'s, and say whether one was still in force."""
+    """`keeper`'s pod has arrived at an address, so no renewal brings back another task's hold on it."""
     advance(connection, CLOCK, 0)
-    return drop_holds(connection, address, keeper)
+    return drop_holds(connection, address, keeper, vacated=True)
 
 
-def drop_holds(connection: sa.Connection, address: str, keeper: str) -> bool:
+def drop_holds(connection: sa.Connection, address: str, keeper: str, *, vacated: bool = False) -> bool:
+    """Drop every hold on an address but `keeper`'s, and say whether one was still in force."""
+    dropped = {"address_expires_at": VACATED} if vacated else {"client_address": None}
     holders = connection.execute(HOLDERS, {"address": address, "id": keeper}).all()
     for holder in holders:
         (revision,) = advance(connection, CLOCK)
-        connection.execute(UPDATE, {"id": holder.task_id, "revision": revision, "client_address": None})
+        connection.execute(UPDATE, {"id": holder.task_id, "revision": revision, **dropped})
     return any(holder.address_expires_at > time() for holder in holders)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import islice
 from time import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 import sqlalchemy as sa
@@ -77,9 +77,11 @@ class Page(NamedTuple):
     more: bool
 
 
-def append(connection: sa.Connection, flush: Flush) -> None:
+def append(connection: sa.Connection, flush: Flush) -> Counter[str]:
+    """Store a flush, and return the bytes that each task id's records take."""
     now = time()
-    rows: list[dict[str, object]] = [
+    sizes: Counter[str] = Counter()
+    rows: list[dict[str, Any]] = [
         {
             "task_id": run.task_id,
             "view": run.view,
@@ -91,10 +93,12 @@ def append(connection: sa.Connection, flush: Flush) -> None:
     ]
     for row, position in zip(rows, advance(connection, CLOCK, len(rows)), strict=True):
         row["position"] = position
-    if claim(connection, flush, now):
+        sizes[row["task_id"]] += len(row["lines"])
+    if rows and claim(connection, flush, now):
         connection.execute(audit_chunks.insert(), rows)
         if flush.usage:
             add_usage(connection, flush.usage)
+    return sizes
 
 
 def claim(connection: sa.Connection, flush: Flush, now: float) -> bool:

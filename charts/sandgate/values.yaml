@@ -197,7 +197,7 @@ egress:
   # Days for which audit records are kept.
   auditRetentionDays: 30
   # How long a policy outlives its last renewal, and so the longest outage of the provisioner or the API
-  # server that a sandbox's network survives.
+  # server that a sandbox survives.
   policyLeaseSeconds: 900
   # The same for the binding of a pod's address to its task, which serves clients that cannot send proxy
   # credentials.

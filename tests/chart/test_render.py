@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from itertools import takewhile
 
 import pytest
 import yaml
@@ -94,6 +95,22 @@ def test_schema_is_closed_and_describes_exactly_the_values():
             check(entry, None)
 
     check(SCHEMA, yaml.safe_load((CHART / "values.yaml").read_text()) | {"global": {}})
+
+
+def test_each_comment_in_the_values_is_the_schemas_description():
+    text = (CHART / "values.yaml").read_text()
+    lines = text.splitlines()
+
+    def check(schema, node):
+        for key, value in node.value:
+            above = (line.strip() for line in reversed(lines[: key.start_mark.line]))
+            comment = [line.removeprefix("# ") for line in takewhile(lambda line: line[:1] == "#", above)]
+            child = schema["properties"][key.value]
+            assert " ".join(reversed(comment)) == child["description"]
+            if "properties" in child and key.value != "resources":  # Kubernetes' own keys
+                check(child, value)
+
+    check(SCHEMA, yaml.compose(text))
 
 
 def test_names_follow_the_release():
@@ -191,9 +208,29 @@ def test_keys_are_mounted_whole_and_in_the_egress_broker_alone(production):
     routes = [*config["llm"].values(), *config["mcp"].values()]
     assert mounted == {route[file] for route in routes for file in ("key_file", "ca_file") if file in route}
     assert not any("subPath" in mount for mount in spec["containers"][0]["volumeMounts"])
-    assert [key for key, each in production.items() if "llm-keys" in json.dumps(each)] == [
-        ("Deployment", "sandgate-egress")
-    ]
+    assert {key for key, each in production.items() if "llm-keys" in json.dumps(each)} == {
+        ("Deployment", "sandgate-egress"),
+        ("Pod", "sandgate-image-check"),
+    }
+    checks = production["Pod", "sandgate-image-check"]["spec"]["containers"]
+    assert [each["args"][0] for each in checks if "/keys" in str(each.get("volumeMounts"))] == ["egress"]
+
+
+def test_the_check_before_an_upgrade_needs_every_secret_that_the_operator_gives_the_broker():
+    def needs(spec, container):
+        sources = [
+            each for volume in spec["volumes"] for each in volume.get("projected", {}).get("sources", ())
+        ]
+        wanted = [*sources, *variables(containers(spec)[container]).values()]
+        return {json.dumps(each) for each in wanted if "downwardAPI" not in each}
+
+    values = production_values() | {"apiKey": {"existingSecret": "shared"}}
+    values["egress"] |= {"upstreamProxy": "", "upstreamProxySecret": "proxy"}
+    for manifests, generated in ((render(values), {"canary"}), (render(), {"canary", "api-key"})):
+        broker = needs(manifests["Deployment", "sandgate-egress"]["spec"]["template"]["spec"], "egress")
+        # The upgrade itself may be about to make these.
+        given = {each for each in broker if not any(f"sandgate-{name}" in each for name in generated)}
+        assert needs(manifests["Pod", "sandgate-image-check"]["spec"], "services") == given
 
 
 def test_default_policy_leaves_out_the_canary_and_opt_in_routes(production):

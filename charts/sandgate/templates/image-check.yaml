@@ -1,6 +1,7 @@
 {{- /*
 Fails an upgrade before anything is touched. No Deployment runs the broker image, so `--wait` would miss a bad
 one, and on SQLite the old egress broker stops before the new one has shown that it can start.
+The pod also needs every Secret and ConfigMap that the operator gives the broker; not those that the upgrade may make.
 */}}
 {{- $checks := dict "broker" (list "--version") "services" (list "--version") }}
 {{- if .Values.egress.enabled }}
@@ -29,9 +30,16 @@ spec:
         {{- toYaml $.Values.init.resources | nindent 8 }}
       securityContext:
         {{- include "sandgate.unprivileged" (list 1000 1000) | nindent 8 }}
+      {{- if eq (first $arguments) "egress" }}
+      env:
+        {{- $key := ternary "" (include "sandgate.apiKeyEnv" $) (empty $.Values.apiKey.existingSecret) }}
+        {{- print $key (include "sandgate.egress.secretEnv" $) | trim | default "[]" | nindent 8 }}
       volumeMounts:
         - {name: config, mountPath: /etc/sandgate, readOnly: true}
+        - {name: keys, mountPath: /keys, readOnly: true}
+      {{- end }}
     {{- end }}
+  {{- if .Values.egress.enabled }}
   volumes:
     - name: config
       downwardAPI:
@@ -39,3 +47,11 @@ spec:
           - path: egress.yaml
             fieldRef:
               fieldPath: metadata.annotations['sandgate.dev/egress-config']
+    - name: keys
+      projected:
+        sources:
+          - downwardAPI:
+              items:
+                - {path: llm/sandgate-canary/key, fieldRef: {fieldPath: metadata.name}}
+          {{- with include "sandgate.egress.keySources" (pick .Values.egress "llm" "mcp") | trim }}{{ . | nindent 10 }}{{ end }}
+  {{- end }}

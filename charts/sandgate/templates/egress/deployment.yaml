@@ -46,16 +46,7 @@ spec:
           args: [egress, --config, /etc/sandgate/egress.yaml]
           env:
             {{- include "sandgate.apiKeyEnv" . | nindent 12 }}
-            {{- if $postgres }}
-            - name: SANDGATE_DATABASE_URL
-              valueFrom:
-                secretKeyRef: {name: {{ $postgres | quote }}, key: url}
-            {{- end }}
-            {{- with .Values.egress.upstreamProxySecret }}
-            - name: SANDGATE_UPSTREAM_PROXY
-              valueFrom:
-                secretKeyRef: {name: {{ . | quote }}, key: url}
-            {{- end }}
+            {{- with include "sandgate.egress.secretEnv" . | trim }}{{ . | nindent 12 }}{{ end }}
           ports:
             - {name: proxy, containerPort: 8080}
             - {name: api, containerPort: 8081}
@@ -99,22 +90,7 @@ spec:
           projected:
             defaultMode: 288 # 0440
             sources:
-              {{- range $kind, $routes := include "sandgate.routes" . | fromYaml }}
-              {{- range $route, $settings := $routes }}
-              {{- with $settings.keySecret }}
-              - secret:
-                  name: {{ .name | quote }}
-                  items:
-                    - {key: {{ .key | quote }}, path: {{ $kind }}/{{ $route }}/key}
-              {{- end }}
-              {{- with $settings.caConfigMap }}
-              - configMap:
-                  name: {{ .name | quote }}
-                  items:
-                    - {key: {{ .key | quote }}, path: {{ $kind }}/{{ $route }}/ca.crt}
-              {{- end }}
-              {{- end }}
-              {{- end }}
+              {{- include "sandgate.egress.keySources" (include "sandgate.routes" . | fromYaml) | trim | nindent 14 }}
         - name: tmp
           emptyDir: {}
         {{- if not $postgres }}

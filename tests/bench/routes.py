@@ -192,7 +192,7 @@ class Bench:
         upstream = f"https://127.0.0.1:{self.start_api(certificate).port}/v1"
         broker = self.start_broker("tls", upstream=upstream, ca_file=ca_file)
         idle, used = broker.mebibytes(), asyncio.run(mebibytes_with_open_streams(broker))
-        work = f"Memory with {STREAMS:,} open streams to a TLS upstream"
+        work = f"Memory with {STREAMS:,} streams opened at once (20 kB prompts, TLS upstream)"
         yield work, f"{used:.0f} MiB", f"Sandgate with none: {idle:.0f} MiB", "", "under 200 MiB"
 
 

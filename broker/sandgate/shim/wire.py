@@ -50,6 +50,7 @@ def write_all(fd: int, data: "bytes | memoryview") -> None:
 class Link:
     def __init__(self, socket: _socket.socket) -> None:
         self.socket = socket
+        self._buffer = memoryview(b"")
         socket.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
 
     def send(self, kind: int, payload: "bytes | memoryview" = b"") -> None:
@@ -69,24 +70,27 @@ class Link:
                 raise OSError("a file shrank while it was being sent")
             offset += sent
 
-    def read_some(self, limit: int) -> bytes:
-        data = self.socket.recv(limit)
-        if not data:
-            raise ConnectionError("the connection closed")
-        return data
-
     def read(self, size: int) -> bytes:
-        parts = []
-        while size:
-            parts.append(self.read_some(size))
-            size -= len(parts[-1])
-        return b"".join(parts)
+        buffer = bytearray(size)
+        self._fill(memoryview(buffer))
+        return bytes(buffer)
 
     def next_frame(self) -> "tuple[int, int]":
         return divmod(int.from_bytes(self.read(5), "big"), 1 << 32)
 
     def copy(self, size: int, fd: int) -> None:
+        """Writes whole chunks: a file system takes aligned writes much faster."""
+        if len(self._buffer) < min(size, CHUNK):
+            self._buffer = memoryview(bytearray(min(size, CHUNK)))
         while size:
-            data = self.read_some(min(size, CHUNK))
-            write_all(fd, data)
-            size -= len(data)
+            chunk = self._buffer[:size]
+            self._fill(chunk)
+            write_all(fd, chunk)
+            size -= len(chunk)
+
+    def _fill(self, view: memoryview) -> None:
+        while view:
+            count = self.socket.recv_into(view)
+            if not count:
+                raise ConnectionError("the connection closed")
+            view = view[count:]

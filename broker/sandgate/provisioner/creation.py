@@ -129,7 +129,10 @@ class Creator:
             await self._remover.remove(successor)
 
     async def _abandon(self, sandbox: Sandbox) -> None:
+        """Unless a duplicate request has meanwhile handed it to the Gateway."""
         try:
-            await self._remover.remove(sandbox)
+            current = await self._cluster.refreshed(sandbox)
+            if not (current and current.answered and current.offered):
+                await self._remover.remove(sandbox)
         except ApiError as error:
             log.warning("sandbox %s is left to the reaper: %s", sandbox.id, error)

@@ -25,13 +25,14 @@ class Remover:
         self._http = http
 
     async def remove(self, sandbox: Sandbox) -> None:
-        await all_settled(self._revoke(sandbox, sandbox.id), self._cluster.delete_pod(sandbox))
-        await self._clear_away(sandbox)
+        """The pod goes first: if it stayed, revoked, the Gateway would go on using it with no network."""
+        await self._cluster.delete_pod(sandbox)
+        await self.clean_up_after(sandbox)
 
     async def clean_up_after(self, sandbox: Sandbox) -> None:
-        """For a pod that something else has ended."""
+        """For a pod that has ended, by any hand."""
         await self._revoke(sandbox, sandbox.id)
-        await self._clear_away(sandbox)
+        await all_settled(self.remove_companions(sandbox.companion_name), self._retire_sidecar(sandbox))
 
     async def make_room(self, sandbox: Sandbox) -> None:
         """Frees the name without waiting out the grace period, which only the sidecar needs."""
@@ -43,9 +44,6 @@ class Remover:
         if self._policies:
             await self._cluster.delete("secrets", name)
         await self._cluster.delete("services", name)
-
-    async def _clear_away(self, sandbox: Sandbox) -> None:
-        await all_settled(self.remove_companions(sandbox.companion_name), self._retire_sidecar(sandbox))
 
     async def _retire_sidecar(self, sandbox: Sandbox) -> None:
         """Revoking closes tunnels, and a token refresh cut short loses the user's login. So wait first."""

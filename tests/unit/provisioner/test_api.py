@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -340,7 +341,9 @@ def test_another_replica_finishes_what_a_killed_one_began(release):
     assert release.traces("half") == WHOLE
 
 
-def test_a_sandbox_whose_token_a_late_registration_killed_is_not_kept(release):
+@contextmanager
+def stalled_create(release, sandbox_id, *, lost=False):
+    """A create request whose registration is held up. Yields a function that lets it go on to its answer."""
     arrived, proceed = threading.Event(), threading.Event()
 
     class SlowPath(BaseHTTPRequestHandler):
@@ -349,6 +352,8 @@ def test_a_sandbox_whose_token_a_late_registration_killed_is_not_kept(release):
             if self.command == "POST" and self.path.endswith("/policy"):
                 arrived.set()
                 proceed.wait(60)
+                if lost:
+                    return self.send_error(503)
             reply = release.egress.request(self.command, self.path, content=body)
             self.send_response(reply.status_code)
             self.send_header("Content-Type", "application/json")
@@ -357,22 +362,37 @@ def test_a_sandbox_whose_token_a_late_registration_killed_is_not_kept(release):
 
         do_GET = do_POST = do_DELETE = relay
 
+    def resume():
+        proceed.set()
+        return creation.result()
+
     with ThreadingHTTPServer(("127.0.0.1", 0), SlowPath) as path, ThreadPoolExecutor() as threads:
         slow = release.start_provisioner(egress_url=f"http://127.0.0.1:{path.server_port}")
         threads.submit(path.serve_forever)
         try:
-            late = threads.submit(release.create, "late", wait_until_healthy(slow))
+            creation = threads.submit(release.create, sandbox_id, wait_until_healthy(slow))
             assert arrived.wait(60)
-            release.api.delete("/api/sandboxes/late")
-            assert release.create("late").json()["status"] == "Running"
-            proceed.set()
-            assert late.result().status_code == 409
+            yield resume
         finally:
             proceed.set()
             slow.process.kill()
             path.shutdown()
+
+
+def test_a_sandbox_whose_token_a_late_registration_killed_is_not_kept(release):
+    with stalled_create(release, "late") as resume:
+        release.api.delete("/api/sandboxes/late")
+        assert release.create("late").json()["status"] == "Running"
+        assert resume().status_code == 409
     eventually(lambda: release.traces("late") == [])
     assert release.create("late").json()["container_id"] == release.policy("late")["instance"]
+
+
+def test_a_request_that_fails_late_spares_the_sandbox_that_its_duplicate_handed_out(release):
+    with stalled_create(release, "spared", lost=True) as resume:
+        assert release.create("spared").json()["status"] == "Running"
+        assert resume().status_code == 503
+    assert release.traces("spared") == WHOLE
 
 
 def test_no_sandbox_starts_while_the_egress_broker_is_down(release):
@@ -396,6 +416,26 @@ def test_an_unreachable_cluster_is_5xx_and_revokes_nothing(release):
     for method, path in (("GET", ""), ("GET", "/outage"), ("GET", "/outage/presence"), ("DELETE", "/outage")):
         assert cut_off.request(method, f"/api/sandboxes{path}").status_code == 503
     assert release.traces("outage") == WHOLE
+
+
+def test_a_delete_that_the_cluster_refuses_leaves_a_sandbox_that_still_works(release):
+    def may_delete():
+        return provisioner.delete(f"/api/v1/namespaces/{release.namespace}/pods/absent").status_code != 403
+
+    def set_rules(rules):
+        body = {"metadata": {"name": "sandgate-provisioner"}, "rules": rules}
+        release.plane.admin.put(role, json=body).raise_for_status()
+
+    release.create("stuck").raise_for_status()
+    role = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{release.namespace}/roles/sandgate-provisioner"
+    rules = release.plane.admin.get(role).json()["rules"]
+    with release.plane.client(release.provisioner_token) as provisioner:
+        set_rules([rule | {"verbs": [verb for verb in rule["verbs"] if verb != "delete"]} for rule in rules])
+        eventually(lambda: not may_delete())
+        refused = release.api.delete("/api/sandboxes/stuck")
+        set_rules(rules)
+        eventually(may_delete)
+    assert (refused.status_code, release.traces("stuck")) == (502, WHOLE)
 
 
 def test_alerts_and_dashboard_name_only_metrics_that_are_served(release):

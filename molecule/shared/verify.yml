@@ -18,8 +18,7 @@
       ansible.builtin.command:
         argv:
           - nsenter
-          - --net
-          - --target={{ lookup('ansible.builtin.file', node_folder ~ '/pid') }}
+          - --net=/proc/{{ 'self' if on_host_network | default(false) else lookup('ansible.builtin.file', node_folder ~ '/pid') }}/ns/net
           - "{{ ansible_playbook_python }}"
           - -m
           - pytest

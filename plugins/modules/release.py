@@ -26,8 +26,13 @@ options:
 """
 
 
-def without_secrets(manifest: str) -> str:
-    objects = list(filter(None, yaml.safe_load_all(manifest)))
+def parsed(manifest: str) -> list[Object]:
+    """Helm 3 and 4 print the same objects with different spacing."""
+    objects = filter(None, yaml.safe_load_all(manifest))
+    return sorted(objects, key=lambda item: (item["kind"], item["metadata"]["name"]))
+
+
+def without_secrets(objects: list[Object]) -> str:
     for item in objects:
         for field in ("data", "stringData"):
             if item["kind"] == "Secret" and field in item:
@@ -123,10 +128,10 @@ def main() -> None:
         if params["restart"] and live and not module.check_mode:
             for step in (["restart"], ["status", f"--timeout={params['timeout']}s"]):
                 target.kubectl("rollout", *step, "deployments", f"--selector={target.selector}")
-        before, after = live.get("manifest", ""), wanted["manifest"]
+        before, after = parsed(live.get("manifest", "")), parsed(wanted["manifest"])
         if before != after or live["info"]["status"] != "deployed":
             diff = {"before": without_secrets(before), "after": without_secrets(after)}
-        elif drifted := drift(target, after):
+        elif drifted := drift(target, wanted["manifest"]):
             diff = {"prepared": drifted}
         else:
             module.exit_json(changed=params["restart"])

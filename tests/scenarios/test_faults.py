@@ -3,6 +3,7 @@
 import http.client
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness.release import wait_for
@@ -93,10 +94,15 @@ def test_a_revocation_reaches_both_replicas(release, egress, neighbour, canary):
     assert statuses() == [407, 407]
 
 
-def test_the_sidecar(release, sandbox, work):
-    began = time.time() - 1
-    kill(release, [sandbox.manifest], "sidecar")
-    work.wait_for_failure("lark", since=began)
+def test_the_sidecar(release, sandbox):
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(
+            sandbox.shell, "lark-cli base +standin-do --say begun --sleep 60 >/tmp/interrupted"
+        )
+        wait_for("the call", lambda: sandbox.shell("cat /tmp/interrupted").stdout == "begun")
+        kill(release, [sandbox.manifest], "sidecar")
+    assert call.result().rc == 125
+    assert "broker" in call.result().stderr
 
 
 def test_the_egress_broker(release, work, neighbour, canary):

@@ -73,3 +73,9 @@ def test_direct_mode_without_egress_on_a_node_port(deploy, provisioner, users, n
 def test_that_deployment_is_never_shown_as_safe(operator):
     operator.play("verify")
     assert "passed" not in operator.verdicts().values()
+
+
+def test_helm_uninstall_alone_takes_the_sandboxes_with_it(operator, release, provisioner):
+    assert provisioner.ok("POST", "/api/sandboxes", {"sandbox_id": "left-running"})["status"] == "Running"
+    operator.helm("uninstall", "sandgate")
+    wait_for("the sandbox to go", lambda: not release.pods("sandbox"))

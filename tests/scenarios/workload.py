@@ -23,7 +23,7 @@ def judged(succeeded, correct):
 
 
 def fetch(url, proxy=PROXY):
-    answer = probe.request(url, proxy)
+    answer = probe.request(url, proxy, timeout=3)
     return judged(answer["status"] == 200, answer["text"] == "canary")
 
 
@@ -32,6 +32,7 @@ def complete():
         os.environ["OPENAI_BASE_URL"] + "/chat/completions",
         headers={"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"]},
         body={"model": "canary", "messages": []},
+        timeout=3,
     )
     return judged(answer["status"] == 200, answer["text"].endswith("}}"))
 

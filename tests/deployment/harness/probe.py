@@ -93,7 +93,7 @@ def look_up(server, name):
     )
 
 
-def request(url, proxy=None, headers=None, body=None):
+def request(url, proxy=None, headers=None, body=None, timeout=30):
     """One HTTP request: direct, or through `proxy` with the login in its URL, if any."""
     headers = dict(headers or {})
     peer = urlsplit(proxy or url)
@@ -103,7 +103,7 @@ def request(url, proxy=None, headers=None, body=None):
     if body is not None:
         headers["Content-Type"] = "application/json"
     try:
-        connection = http.client.HTTPConnection(peer.hostname, peer.port, timeout=30)
+        connection = http.client.HTTPConnection(peer.hostname, peer.port, timeout=timeout)
         target = url if proxy else peer._replace(scheme="", netloc="").geturl()
         connection.request("GET" if body is None else "POST", target, body and json.dumps(body), headers)
         answer = connection.getresponse()

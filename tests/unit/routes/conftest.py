@@ -75,11 +75,12 @@ def llm_routes(running_api, certificates, key_file):
     origin = f"https://127.0.0.1:{running_api.port}"
     common = {"key_file": key_file, "ca_file": certificates / "ca.pem"}
     openai = common | {"preset": "openai", "upstream": f"{origin}/v1"}
+    more_paths = ["GET /files", "POST /audio/*", "POST /models/*", "POST /deployments/**"]
     return {
         "openai": openai,
         "anthropic": common | {"preset": "anthropic", "upstream": origin},
         "bare": common | {"upstream": origin, "header": "Authorization", "prefix": "Bearer "},
-        "wide": openai | {"allow_paths": ["GET /files", "POST /audio/*"], "allow_provider_fetch": True},
+        "wide": openai | {"allow_paths": more_paths, "allow_provider_fetch": True},
         "untrusted": openai | {"ca_file": None},
         "misnamed": openai | {"upstream": f"https://localhost:{running_api.port}/v1"},
     }

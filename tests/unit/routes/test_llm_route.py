@@ -329,3 +329,59 @@ def test_unfinished_uploads_hold_only_their_own_tasks_memory(new_task):
         assert new_task().chat().status_code == 200
     task.audit(3)
     assert task.chat().status_code == 200
+
+
+def test_chunk_sizes_do_not_say_whether_an_echoed_guess_starts_the_key(task, api):
+    def first_chunk_size(guess):
+        seen = threading.Event()
+
+        async def echo(request):
+            stream = await open_stream(request, **{"Content-Type": "application/json"})
+            await stream.write(f'{{"error": "{"x" * 500}{guess}'.encode())
+            await asyncio.to_thread(seen.wait, 20)
+            return stream
+
+        api.script = echo
+        with task.stream() as reply:
+            size = len(next(reply.iter_raw()))
+            seen.set()
+        return size
+
+    assert first_chunk_size(api.key[:6]) == first_chunk_size(api.key[:5] + "!")
+
+
+def test_a_client_cannot_choose_an_encoding_that_hides_the_key(task, api):
+    task.chat(headers={"Accept": "application/json; Charset=utf-16, text/plain;q=0.5"})
+    assert api.received[0].headers["Accept"] == "application/json, text/plain;q=0.5"
+
+
+def test_a_limit_that_the_provider_ignores_does_not_lower_the_count(new_task, endless):
+    task = new_task(max_total_tokens=100)
+    with task.stream(max_output_tokens=1) as reply:
+        next(reply.iter_lines())
+    assert task.audit()[0]["output_tokens"] >= 100
+
+
+def test_a_limit_that_the_provider_ignores_does_not_let_more_requests_run(new_task, api):
+    async def wordy(_):
+        await asyncio.sleep(0.5)
+        return web.json_response({"usage": {"completion_tokens": 4000}})
+
+    task, api.script = new_task(max_total_tokens=4000), wordy
+    with ThreadPoolExecutor(4) as pool:
+        replies = pool.map(lambda _: task.chat(max_output_tokens=1), range(4))
+    assert sorted(reply.status_code for reply in replies) == [200] + [429] * 3
+
+
+@pytest.mark.parametrize("path", ["models/{}:generateContent", "models/{}%3Ax", "deployments/{}/embeddings"])
+def test_a_model_in_the_path_must_be_listed(path, new_task, api):
+    task, api.script = new_task(llm_models=["small"]), replying(text="{}")
+    for model, status in (("large", 403), ("small", 200)):
+        assert (
+            task.http.post("/llm/wide/" + path.format(model), json={"model": "small"}).status_code == status
+        )
+
+
+def test_a_model_name_that_is_not_unicode_is_audited(task):
+    assert task.http.post(CHAT, content=rb'{"model": "a\ud83d\u0000"}').status_code == 200
+    assert task.audit()[0]["model"].startswith("a")

@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import tracemalloc
 from contextlib import ExitStack, asynccontextmanager, suppress
 
 import httpx2
+import psutil
 import pytest
 from mcp import Client
 from mcp.client.sse import sse_client
@@ -12,6 +14,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import MCPError
 from mcp_types import ElicitResult
 
+from sandgate.egress.routes.mcp_messages import Messages
 from tests.unit.egress.running import eventually, running_broker
 from tests.unit.routes.mcp_server import Events, serving, tools
 
@@ -208,7 +211,8 @@ def test_no_spelling_of_a_call_gets_past_the_list(body, task, upstream_saw):
 
 
 def test_headers_must_name_the_same_tool_as_the_body(task, upstream_saw):
-    assert post(task, "/mcp/narrow", rpc("tools/call", name="add"), mcp_name="erase").status_code == 400
+    reply = post(task, "/mcp/narrow", rpc("tools/call", name="add"), mcp_name="erase")
+    assert (reply.status_code, reply.json()["error"]["code"]) == (400, -32020)
     assert "erase" not in upstream_saw()
 
 
@@ -270,3 +274,43 @@ def test_sessions_and_refusals_hold_across_replicas(new_task, broker, mcp_routes
         post(task, replica.url + next_field(lines, "data"), rpc("tools/call", 7, name="erase"))
         answer = json.loads(next_field(lines, "data"))
     assert (answer["id"], answer["error"]["code"]) == (7, -32602)
+
+
+@pytest.mark.parametrize("name", ["Transfer_Encoding", "Content_Encoding", "Mcp-Param-dry_run"])
+def test_an_underscore_makes_no_header_that_frames_the_request(name, task, servers):
+    task.http.delete("/mcp/json", headers={name: "chunked"}, timeout=20)
+    headers = next(seen for seen in servers["json"].received if isinstance(seen, tuple))[1]
+    passed = [name for name, value in headers if value == b"chunked"]
+    assert passed == ([b"mcp-param-dry_run"] if name.startswith("Mcp") else [])
+
+
+def test_an_underscore_does_not_hide_a_session(task):
+    reply = task.http.delete("/mcp/json", headers={"mcp_session_id": "anothers"})
+    assert "no such session" in reply.text
+
+
+def test_the_shared_accounts_background_work_is_not_listed(task, upstream_saw):
+    error = post(task, "/mcp/json", rpc("tasks/list")).json()["error"]
+    assert (error["code"], error["message"][:8]) == (-32601, "Sandgate")
+    assert "tasks/list" not in upstream_saw()
+
+
+def test_a_call_that_awaits_its_answer_does_not_keep_its_parsed_arguments():
+    body = json.dumps(rpc("tools/call", name="add", arguments=[{}] * 100_000)).encode()
+    tracemalloc.start()
+    try:
+        messages = Messages(body)
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert messages.tools == ["add"]
+    assert held < len(body)
+
+
+def test_refused_bodies_are_freed(task, broker):
+    body = json.dumps({"method": "tools/call", "params": {"name": "erase", "x": "y" * (8 << 20)}}).encode()
+    process = psutil.Process(broker.process.pid)
+    before = process.memory_info().rss
+    for _ in range(25):
+        assert task.http.post("/mcp/narrow", content=body).status_code == 403
+    assert process.memory_info().rss - before < 100 << 20

@@ -20,6 +20,8 @@ from sandgate.egress.routes.keys import Key, KeyFileError, parse_key
 from sandgate.egress.routes.masking import Mask, MaskedStream
 from sandgate.egress.routes.mcp_replies import Rewriter, endpoint_target
 from sandgate.egress.routes.paths import PathRules, stays_below_base
+from sandgate.egress.routes.presets import PRESETS
+from sandgate.egress.routes.reach import reach_of
 from sandgate.egress.routes.refusal import BrokenReply, Refusal
 from sandgate.egress.routes.seals import Seals
 from sandgate.egress.routes.usage import BodyMeter, EventMeter, Usage
@@ -43,10 +45,11 @@ def test_masking_is_the_same_however_the_body_is_cut(parts, positions):
     assert masked.decode() == text.replace(SECRET, "*" * len(SECRET))
 
 
-def test_masking_holds_back_only_what_could_be_a_key():
+def test_masking_holds_back_only_the_end_of_an_unfinished_line():
     stream = MaskedStream(KEY.mask)
     assert stream.feed(b"data: sk-ab\n\n") == b"data: sk-ab\n\n"
-    assert stream.feed(b"asks sk-a") == b"asks "
+    assert stream.feed(b"one\rtwo") == b"one\r"
+    assert len(stream.feed(b"x" * 1000)) > 950
 
 
 @pytest.mark.parametrize(
@@ -156,6 +159,10 @@ def test_path_rules():
     assert not stays_below_base("/files/a%2Fcontent")
 
 
+def check(request, hosts):
+    check_fetches(reach_of(request), hosts)
+
+
 def user_says(part):
     return {"messages": [{"role": "user", "content": [part]}]}
 
@@ -178,22 +185,22 @@ def user_says(part):
 )
 def test_a_provider_fetches_only_from_allowed_hosts(naming):
     hosts = HostRules(["a.example.com"])
-    check_fetches(naming("https://a.example.com/x"), hosts)
+    check(naming("https://a.example.com/x"), hosts)
     for authority in ("b.example.com", "a.example.com@b.example.com", "b.example.com\\@a.example.com"):
         with pytest.raises(Refusal):
-            check_fetches(naming(f"https://{authority}/x"), hosts)
+            check(naming(f"https://{authority}/x"), hosts)
 
 
 def test_urls_that_nobody_fetches_pass():
     url, nothing = "https://b.example.com", HostRules([])
-    check_fetches(user_says({"type": "text", "text": url}), nothing)
-    check_fetches(user_says({"type": "tool_use", "input": {"url": url}}), nothing)
-    check_fetches(user_says({"image_url": {"url": "data:image/png;base64,AAAA"}}), nothing)
-    check_fetches(user_says({"content": [{"type": "web_search_result", "url": url}]}), nothing)
-    check_fetches(user_says({"source": {"type": "text", "data": url}}), nothing)
-    check_fetches({"tools": [{"name": "f", "input_schema": {"url": url}}]}, nothing)
+    check(user_says({"type": "text", "text": url}), nothing)
+    check(user_says({"type": "tool_use", "input": {"url": url}}), nothing)
+    check(user_says({"image_url": {"url": "data:image/png;base64,AAAA"}}), nothing)
+    check(user_says({"content": [{"type": "web_search_result", "url": url}]}), nothing)
+    check(user_says({"source": {"type": "text", "data": url}}), nothing)
+    check({"tools": [{"name": "f", "input_schema": {"url": url}}]}, nothing)
     with pytest.raises(Refusal, match="any host"):
-        check_fetches({"tools": [{"type": "web_fetch_20250910"}]}, nothing)
+        check({"tools": [{"type": "web_fetch_20250910"}]}, nothing)
 
 
 def test_a_body_of_too_many_values_is_refused_unparsed():
@@ -226,3 +233,38 @@ def test_a_list_of_tools_is_filtered_inside_a_batch_and_keeps_its_cursor():
     listing = {"id": 1, "result": {"tools": [{"name": "a"}, {"name": "b"}], "nextCursor": "2"}}
     filtered, untouched = json.loads(rewriter.document(json.dumps([listing, {"id": 2}]).encode()))
     assert (filtered["result"], untouched) == ({"tools": [{"name": "a"}], "nextCursor": "2"}, {"id": 2})
+
+
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"])
+def test_a_keep_alive_comment_needs_no_blank_line(line_end):
+    buffer, comment = EventBuffer(), b": alive" + line_end
+    assert buffer.feed(comment) == comment
+    assert b"".join(buffer.feed(bytes([byte])) for byte in comment) == comment
+    assert buffer.feed(b"id: 1" + line_end + comment) == b""
+
+
+@pytest.mark.parametrize("before", ["", "Bearer ", "key: "])
+def test_a_key_inside_base64_is_masked(before):
+    key = "sk-0123456789abcdefghijk"
+    masked = Mask([key]).apply(b64encode(f"{before}{key}, and more".encode()))
+    assert masked.count(b"*") >= len(key) * 4 // 3 - 2
+
+
+def test_compaction_and_advice_count_though_the_totals_leave_them_out():
+    answer = {"input_tokens": 10, "output_tokens": 2}
+    compaction = {"input_tokens": 100, "cache_read_input_tokens": 900, "output_tokens": 30}
+    usage = Usage()
+    usage.read({"usage": answer | {"iterations": [compaction, answer]}})
+    assert usage.reported() == (1010, 32, False)
+
+
+def test_deepseek_serves_completions_under_beta():
+    rules = PathRules(PRESETS["deepseek"].paths)
+    assert rules.allow("POST", "/beta/completions") and rules.allow("POST", "/beta/chat/completions")
+    assert not rules.allow("GET", "/user/balance")
+
+
+@pytest.mark.parametrize("url", ["b.example.com/x", "//b.example.com/x", "http://a.example.com/x"])
+def test_an_address_is_checked_as_the_provider_would_complete_it(url):
+    with pytest.raises(Refusal):
+        check(user_says({"image_url": url}), HostRules(["a.example.com:443"]))

@@ -47,10 +47,11 @@ class Routes:
                     403, "route not allowed", f"an operator can add {name!r} to the task's {kind!r}"
                 )
             await route.serve(Call(exchange, task, token, below[len(name) :], query))
-        except Refusal as refusal:
-            _refuse(exchange, kind, route, refusal)
         except seam.Refusal as cause:
-            _refuse(exchange, kind, route, Refusal(cause.status, cause.reason, cause.message))
+            # Its frames hold the body, and some hold the refusal: a cycle that the collector is slow to free.
+            cause.__traceback__ = None
+            ours = cause if isinstance(cause, Refusal) else Refusal(cause.status, cause.reason, cause.message)
+            _refuse(exchange, kind, route, ours)
         finally:
             _tidy_details(exchange, token)
 

@@ -6,6 +6,7 @@ from sandgate.egress.routes.refusal import BrokenReply
 
 MAX_MESSAGE_BYTES = 32 << 20
 _BLANK_LINES = (b"\n\n", b"\n\r", b"\r\r")  # every pair of line ends holds one of these
+_COMMENTS = re.compile(rb"(?:(?::[^\r\n]*)?[\r\n])*")
 _EVENT = re.compile(rb"(?:[^\r\n]++(?:\r\n|\r|\n)?+)*+[\r\n]*+")
 
 
@@ -24,30 +25,26 @@ class Gathered(bytearray):
 
 
 class EventBuffer:
-    """Gives back each event as soon as its blank line has arrived."""
+    """Gives back each event as soon as its blank line has arrived, and a comment between events at once."""
 
-    __slots__ = ("_after_return", "_unfinished")
+    __slots__ = ("_unfinished",)
 
     def __init__(self) -> None:
         self._unfinished = Gathered()
-        self._after_return = False
 
     def feed(self, piece: bytes) -> bytes:
         """All the events that `piece` finishes."""
         if not self._unfinished and piece.endswith((b"\n\n", b"\n\r\n")):
-            self._after_return = False
             return piece
-        # A client may wait to see whether a line feed follows the carriage return that ended an event.
-        before = bytes(self._unfinished[-1:]) or (b"\n" if self._after_return else b"")
-        window = before + piece
-        last = max(map(window.rfind, _BLANK_LINES))
+        before = bytes(self._unfinished[-1:])
+        last = max(map((before + piece).rfind, _BLANK_LINES))
         end = 0 if last < 0 else last + 2 - len(before)
-        if end and piece[end - 1 : end + 1] == b"\r\n":
-            end += 1
         finished = self._unfinished.take() + piece[:end] if end else b""
         self._unfinished.add(piece[end:])
-        if piece:
-            self._after_return = piece.endswith(b"\r")
+        # This also frees the line feed that a client awaits after the carriage return that ended an event.
+        if (b"\n" in piece or b"\r" in piece) and (comments := _COMMENTS.match(self._unfinished)):
+            finished += comments[0]
+            del self._unfinished[: comments.end()]
         return finished
 
     def finish(self) -> bytes:

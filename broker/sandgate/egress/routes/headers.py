@@ -1,5 +1,7 @@
 """Where a client puts its token, and which headers cross the broker."""
 
+import re
+
 from sandgate.egress.exchange import Headers
 from sandgate.egress.routes.masking import Mask
 
@@ -15,10 +17,13 @@ _NOT_SENT = frozenset(
         # These would change the method, path or host after it was checked.
         *(b"x-http-method-override", b"x-http-method", b"x-method-override"),
         *(b"x-original-url", b"x-original-uri", b"x-rewrite-url", b"x-host", b"x-real-ip", b"forwarded"),
+        # These would change how the body is read.
+        *(b"content-encoding", b"content-length", b"transfer-encoding"),
         # These would choose another of the key's accounts.
         *(b"openai-organization", b"openai-project", b"anthropic-workspace-id", b"x-dashscope-workspace"),
     ]
 )
+_CHARSET = re.compile(rb";\s*charset[^;,]*", re.IGNORECASE)
 _NOT_RETURNED = frozenset([b"set-cookie", b"alt-svc", b"content-encoding"])
 
 
@@ -37,13 +42,14 @@ def offered_tokens(headers: Headers, places: tuple[bytes, ...]) -> list[bytes]:
 
 
 def request_headers(headers: Headers, token: bytes, key_header: bytes) -> Headers:
-    """Some servers read an underscore in a name as a hyphen."""
+    """Some servers read an underscore in a name as a hyphen, and some take a character set from Accept."""
+    key_header = key_header.replace(b"_", b"-")
     return [
-        (name, value)
+        (name, _CHARSET.sub(b"", value) if name == b"accept" else value)
         for name, value in headers
         if (plain := name.replace(b"_", b"-")) not in _NOT_SENT
         and not plain.startswith(b"x-forwarded-")
-        and name != key_header
+        and plain != key_header
         and token not in value
         and token not in name
     ]

@@ -13,6 +13,7 @@ from sandgate.egress.routes.headers import as_json, header, is_event_stream
 from sandgate.egress.routes.keys import Key
 from sandgate.egress.routes.paths import PathRules, stays_below_base
 from sandgate.egress.routes.presets import PRESETS
+from sandgate.egress.routes.reach import reach_of
 from sandgate.egress.routes.refusal import Refusal, quoted
 from sandgate.egress.routes.relay import relay
 from sandgate.egress.routes.upstream import Call, Upstream
@@ -119,12 +120,13 @@ class LlmCall:
         call, task = self._call, self._call.task
         if isinstance(model := request.get("model"), str):
             call.exchange.details["model"] = model
+        reach = reach_of(request)
         if task.llm_models is not None:
-            llm_request.check_models(request, call.query, task.llm_models)
+            llm_request.check_models(request, reach, call.path, call.query, task.llm_models)
         if task.max_total_tokens is not None:
             llm_request.check_countable(request)
         if not self._llm.route.allow_provider_fetch:
-            check_fetches(request, task.hosts)
+            check_fetches(reach, task.hosts)
         self._request_bytes = len(body)
         self._output_limit = 0 if call.path.endswith("/embeddings") else llm_request.output_limit(request)
         if call.path.endswith("/completions") and (asking := llm_request.asking_for_usage(request, body)):
@@ -135,7 +137,8 @@ class LlmCall:
     async def _take_turn(self) -> None:
         task = self._call.task
         if task.max_total_tokens is not None and self._call.exchange.method != "GET":
-            output = USUAL_OUTPUT_TOKENS if self._output_limit is None else self._output_limit
+            # A provider ignores a limit under a name that it does not know, so a low one proves nothing.
+            output = 0 if self._output_limit == 0 else max(self._output_limit or 0, USUAL_OUTPUT_TOKENS)
             tokens = self._request_bytes // BYTES_PER_TOKEN + output
             await self._llm.holds.take(task, tokens)
             self._held = tokens

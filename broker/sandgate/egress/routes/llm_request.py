@@ -1,13 +1,16 @@
 """What a request to an LLM asks for, and whether a task may ask it."""
 
+import re
 from collections.abc import Iterator, Set
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote
 
 from sandgate.egress.routes.documents import as_list, parse_document, refuse_other_case, serialise
+from sandgate.egress.routes.reach import Reach
 from sandgate.egress.routes.refusal import Refusal, quoted
 
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_MODEL_IN_PATH = re.compile(r"/(?:models|deployments|engines)/([^/]+)", re.IGNORECASE)
 _CHECKED_KEYS = frozenset(
     {"model", "models", "fallbacks", "tools", "stream", "stream_options", "background", "n", *_OUTPUT_LIMITS}
 )
@@ -21,21 +24,21 @@ def parse_request(body: bytes) -> dict[str, Any]:
     return request
 
 
-def _named_models(request: dict[str, Any]) -> Iterator[object]:
-    """The model, and those that fallbacks and provider-run tools would use."""
+def _named_models(request: dict[str, Any], path: str, query: str) -> Iterator[object]:
+    """The model and its fallbacks. Where a URL names a model too, a provider may go by the URL."""
     yield request.get("model")
     for entry in as_list(request.get("models")) + as_list(request.get("fallbacks")):
         yield entry.get("model") if isinstance(entry, dict) else entry
-    for tool in as_list(request.get("tools")):
-        if isinstance(tool, dict):
-            yield from (value for key, value in tool.items() if key.casefold() == "model")
+    for segment in map(unquote, _MODEL_IN_PATH.findall(path)):
+        if segment != request.get("model"):
+            yield segment.rsplit(":", 1)[0]  # as in /models/name:generateContent
+    yield from (value for name, value in parse_qsl(query) if name.casefold() == "model")
 
 
-def check_models(request: dict[str, Any], query: str, allowed: Set[str]) -> None:
+def check_models(request: dict[str, Any], reach: Reach, path: str, query: str, allowed: Set[str]) -> None:
     if request.get("model") is None:
         raise Refusal(403, "the request names no model", "this task must name one, in a JSON body")
-    in_query = [value for name, value in parse_qsl(query) if name.casefold() == "model"]
-    for model in (*_named_models(request), *in_query):
+    for model in (*_named_models(request, path, query), *reach.models):
         if not isinstance(model, str) or model not in allowed:
             choices = ", ".join(sorted(allowed)[:20]) or "none"
             raise Refusal(403, "model not allowed", f"{quoted(model)} is not in llm_models ({choices})")

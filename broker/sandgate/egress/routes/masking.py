@@ -5,12 +5,25 @@ from base64 import b64encode
 from collections.abc import Iterable
 from urllib.parse import quote
 
+MIN_EMBEDDED_BYTES = 12  # the base64 of less could be in any image
+
+
+def _inside_base64(secret: bytes) -> set[bytes]:
+    """The characters that the secret alone decides, at each of the three places where it can start."""
+    if len(secret) < MIN_EMBEDDED_BYTES:
+        return set()
+    return {
+        b64encode(bytes(shift) + secret)[-(-shift * 4 // 3) : (shift + len(secret)) * 4 // 3]
+        for shift in range(3)
+    }
+
 
 def spellings(secret: str) -> set[bytes]:
     """The secret as servers echo it: plain, in a JSON string, in a URL and in base64."""
     in_json = json.dumps(secret)[1:-1]
     texts = {secret, in_json, in_json.replace("/", r"\/"), quote(secret), quote(secret, safe="")}
-    return {text.encode() for text in texts} | {b64encode(secret.encode()).rstrip(b"=")}
+    plain = secret.encode()
+    return {text.encode() for text in texts} | {b64encode(plain).rstrip(b"=")} | _inside_base64(plain)
 
 
 class Mask:
@@ -19,6 +32,7 @@ class Mask:
     def __init__(self, secrets: Iterable[str]) -> None:
         found = {spelling for secret in secrets for spelling in spellings(secret)}
         self._spellings = sorted(found, key=len, reverse=True)
+        self._longest = max(map(len, found), default=1)
 
     def apply(self, data: bytes) -> bytes:
         for spelling in self._spellings:
@@ -27,17 +41,13 @@ class Mask:
         return data
 
     def undecided_from(self, data: bytes) -> int:
-        """Where the end of `data` starts to look like the beginning of a secret."""
-        earliest = len(data)
-        if data.endswith(b"\n"):  # no secret holds a line end, so a finished event never waits
-            return earliest
-        for spelling in self._spellings:
-            start = data.find(spelling[0], max(0, len(data) - len(spelling) + 1), earliest)
-            while start >= 0 and not spelling.startswith(data[start:]):
-                start = data.find(spelling[0], start + 1, earliest)
-            if start >= 0:
-                earliest = start
-        return earliest
+        """Where a secret could start that the end of `data` cuts short.
+
+        What the bytes look like must not count: a client that had a guess echoed would learn, from how
+        much is held back, whether the key starts with it. No secret holds a line end, so events never wait.
+        """
+        earliest = max(0, len(data) - self._longest + 1)
+        return max(earliest, data.rfind(b"\n", earliest) + 1, data.rfind(b"\r", earliest) + 1)
 
 
 class MaskedStream:

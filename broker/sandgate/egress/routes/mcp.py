@@ -84,9 +84,10 @@ class McpCall:
         if endpoint is None and self._mcp.route.transport == "sse":
             raise Refusal(405, "the route speaks HTTP+SSE", "open it with GET", [(b"allow", b"GET")])
         try:
+            messages.check_methods()
             messages.check_tools(self._mcp.tools(call.task))
             for name, value in headers:
-                messages.check_mirror(name, value)
+                messages.check_mirror(name.replace(b"_", b"-"), value)
         except Refusal as refusal:
             return await self._refuse(refusal, messages, endpoint)
         return await upstream.send(call, self._key, target, as_json(headers), body)
@@ -112,8 +113,7 @@ class McpCall:
     def _opened_headers(self) -> Headers:
         opened = []
         for name, value in self._call.exchange.headers:
-            name = name.replace(b"_", b"-")
-            purpose = _SEALED_HEADERS.get(name)
+            purpose = _SEALED_HEADERS.get(name.replace(b"_", b"-"))
             opened.append((name, self._open(purpose, value) if purpose and value else value))
         return opened
 

@@ -5,28 +5,34 @@ from collections.abc import Set
 from typing import Any
 
 from sandgate.egress.routes.documents import as_list, parse_document, refuse_other_case
-from sandgate.egress.routes.refusal import JSON_RPC_INVALID_PARAMS, Refusal, quoted
+from sandgate.egress.routes.refusal import (
+    JSON_RPC_INVALID_PARAMS,
+    JSON_RPC_METHOD_NOT_FOUND,
+    MCP_HEADER_MISMATCH,
+    Refusal,
+    quoted,
+)
 
 MAX_BATCH = 100
 Message = dict[str, Any]
 
 
 class Messages:
-    """The body of one POST: a message or a batch."""
+    """The body of one POST: a message or a batch. Little is kept: parsed, it can be 20 times as large."""
 
     def __init__(self, body: bytes) -> None:
         document = parse_document(body)
         self.is_batch = isinstance(document, list)
-        self.all: list[Message] = as_list(document)
-        if not self.all or not all(isinstance(message, dict) for message in self.all):
+        messages: list[Message] = as_list(document)
+        if not messages or not all(isinstance(message, dict) for message in messages):
             raise Refusal(400, "the body is not a JSON-RPC message or a batch of them")
-        if len(self.all) > MAX_BATCH:
+        if len(messages) > MAX_BATCH:
             raise Refusal(413, f"a batch holds at most {MAX_BATCH} messages")
-        self.tools = [tool for message in self.all if (tool := _called_tool(message)) is not None]
-
-    @property
-    def request_ids(self) -> list[object]:
-        return [message["id"] for message in self.all if "id" in message and "method" in message]
+        self.tools = [tool for message in messages if (tool := _called_tool(message)) is not None]
+        self.request_ids = [message["id"] for message in messages if "id" in message and "method" in message]
+        if any(isinstance(request_id, list | dict) for request_id in self.request_ids):
+            raise Refusal(400, "a request's id is not a string or a number")
+        self._methods: list[str] = [message.get("method", "") for message in messages]
 
     def shaped(self, answers: list[Message]) -> object:
         return answers if self.is_batch else answers[0]
@@ -34,7 +40,7 @@ class Messages:
     def check_mirror(self, name: bytes, value: bytes) -> None:
         """A gateway may act on the Mcp-Method and Mcp-Name headers, so they must agree with the body."""
         if name == b"mcp-method":
-            stated = [str(message.get("method")) for message in self.all]
+            stated = self._methods
         elif name == b"mcp-name":
             stated = self.tools
         else:
@@ -42,7 +48,13 @@ class Messages:
         for text in stated:
             plain = text.encode(errors="replace")
             if value not in (plain, b"=?base64?%b?=" % b64encode(plain)):
-                raise Refusal(400, f"the {name.decode()} header does not match the body")
+                reason = f"the {name.decode()} header does not match the body"
+                raise Refusal(400, reason, rpc_code=MCP_HEADER_MISMATCH)
+
+    def check_methods(self) -> None:
+        """A server lists background work by credential, and every task on the route has the same one."""
+        if any(method.strip().lower() == "tasks/list" for method in self._methods):
+            raise Refusal(200, "tasks/list would show other tasks' work", rpc_code=JSON_RPC_METHOD_NOT_FOUND)
 
     def check_tools(self, allowed: Set[str] | None) -> None:
         for tool in self.tools:

@@ -29,12 +29,13 @@ _OPENAI = _with_and_without_version(
     "POST /responses/compact",
     "POST /responses/input_tokens",
 )
+_DEEPSEEK = (*_OPENAI, "POST /beta/completions", "POST /beta/chat/completions")
 _ANTHROPIC = _with_and_without_version(*_MODELS, "POST /messages", "POST /messages/count_tokens")
 
 PRESETS: dict[PresetName | None, Preset] = {
     "openai": Preset("https://api.openai.com/v1", "Authorization", _OPENAI),
     "anthropic": Preset("https://api.anthropic.com", "x-api-key", _ANTHROPIC),
-    "deepseek": Preset("https://api.deepseek.com", "Authorization", _OPENAI),
+    "deepseek": Preset("https://api.deepseek.com", "Authorization", _DEEPSEEK),
     "dashscope": Preset("https://dashscope.aliyuncs.com/compatible-mode/v1", "Authorization", _OPENAI),
     "openai-compatible": Preset(None, "Authorization", _OPENAI),
     None: Preset(None, "Authorization", _OPENAI + _ANTHROPIC),

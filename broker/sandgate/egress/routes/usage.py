@@ -27,6 +27,14 @@ class Tokens(NamedTuple):
     estimated: bool
 
 
+def _count(usage: dict[str, Any], name: str) -> int:
+    """Anthropic lists compaction and advisers among `iterations`, and leaves them out of the totals."""
+    total = count if isinstance(count := usage.get(name), int) else 0
+    if isinstance(steps := usage.get("iterations"), list):
+        return max(total, sum(_count(step, name) for step in steps if isinstance(step, dict)))
+    return total
+
+
 class Usage:
     """Counts in the forms of Chat Completions, Responses and Messages. Streams give running totals."""
 
@@ -43,8 +51,7 @@ class Usage:
         for holder in (message, message.get("response"), message.get("message")):
             if isinstance(holder, dict) and isinstance(usage := holder.get("usage"), dict):
                 for name in _COUNTS:
-                    if isinstance(count := usage.get(name), int) and count >= self._counts.get(name, 0):
-                        self._counts[name] = count
+                    self._counts[name] = max(self._counts.get(name, 0), _count(usage, name))
                 self.final = any(self._counts.values()) and message.get("type") != "message_start"
 
     def reported(self) -> Tokens:
@@ -57,10 +64,11 @@ class Usage:
     def estimate(self, request_bytes: int, seconds: float, output_limit: int | None) -> Tokens:
         """For a reply that ended without final counts, which the provider bills all the same."""
         reported = self.reported()
-        written = max(-(-self.written_bytes // BYTES_PER_TOKEN), int(seconds * UNSEEN_TOKENS_PER_SECOND))
+        seen = 0 if output_limit == 0 else -(-self.written_bytes // BYTES_PER_TOKEN)  # 0: embeddings
+        unseen = int(seconds * UNSEEN_TOKENS_PER_SECOND)
         return Tokens(
             reported.input or request_bytes // BYTES_PER_TOKEN,
-            max(reported.output, written if output_limit is None else min(written, output_limit)),
+            max(reported.output, seen, unseen if output_limit is None else min(unseen, output_limit)),
             estimated=True,
         )
 

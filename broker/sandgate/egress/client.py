@@ -202,7 +202,7 @@ class Client:
 
     def reset(self) -> None:
         self._accepting = False
-        self.stream.reset()
+        self.stream.abort(reset=True)
 
     def detach(self) -> tuple[Channel, bytes, bytes]:
         """Give the job the socket, the bytes not yet written to it, and those that followed the request."""

@@ -9,6 +9,7 @@ from functools import partial
 from sandgate.egress.reactor import WRITE, Channel, Reactor, Socket, tune
 
 NEXT_ADDRESS_SECONDS = 0.25
+MAX_ATTEMPTS = 4  # at once: a name can have hundreds of addresses that never answer
 _NONBLOCKING_STREAM = socket.SOCK_STREAM | socket.SOCK_NONBLOCK
 
 
@@ -36,6 +37,8 @@ class Connecting:
         """Try the next address."""
         if self._timer:
             self._timer.cancel()
+        if len(self._attempts) >= MAX_ATTEMPTS:
+            self._attempts.pop(next(iter(self._attempts))).close()
         while self._untried:
             if self._attempt(self._untried.pop(0)):
                 if self._untried:

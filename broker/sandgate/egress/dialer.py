@@ -25,8 +25,8 @@ def _is_local(address: str) -> bool:
     try:
         with socket.socket(family_of(address)) as probe:
             probe.bind((address, 0))
-    except OSError:
-        return False
+    except OSError as error:  # out of descriptors, say, we cannot tell
+        return error.errno not in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
     return True
 
 

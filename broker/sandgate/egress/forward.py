@@ -1,7 +1,7 @@
 """A request for an absolute URL: passed on, with both bodies streaming."""
 
 from sandgate.egress.decisions import parse_url
-from sandgate.egress.exchange import UpstreamError
+from sandgate.egress.exchange import Refusal, UpstreamError
 from sandgate.egress.messages import (
     CHUNKED,
     UPGRADE,
@@ -24,11 +24,15 @@ class Forward(Proxied):
     def begin(self) -> None:
         self.upstream: Upstream | None = None
         self._reused = self._request_sent = False
+        self.identify()
         (origin, self._authority), self._path = parse_url(self.request.target)
         self.decide(origin)
 
     def proceed(self, task: Task) -> None:
-        upstream = self.client.gate.pool.take((task, self.origin))
+        gate = self.client.gate
+        if gate.dialer.proxy_authorization and self.request.method == b"TRACE":
+            raise Refusal(405, "bad request", "TRACE could echo the broker's login at its upstream proxy")
+        upstream = gate.pool.take(task, self.origin)
         if upstream is None:
             self.spawn(self._connect())
         else:
@@ -36,7 +40,7 @@ class Forward(Proxied):
             self._send(upstream)
 
     async def _connect(self) -> None:
-        upstream = await self.client.gate.pool.open((self.task, self.origin))
+        upstream = await self.client.gate.pool.open(self.task, self.origin)
         self.worker = None
         self._send(upstream)
         self.client.advance()
@@ -44,6 +48,7 @@ class Forward(Proxied):
     def _send(self, upstream: Upstream) -> None:
         request = self.request
         self.upstream = upstream
+        self.forwarded = True
         ending = b"\r\n"
         if request.chunked:
             ending = CHUNKED + ending
@@ -65,14 +70,11 @@ class Forward(Proxied):
         if request.chunked:
             data = chunk(data) + last_chunk(request.trailers) if request.complete else chunk(data)
         self._request_sent = request.complete
-        upstream.write(data)
+        upstream.stream.write(data)
 
     def client_congested(self, congested: bool) -> None:
-        if self.upstream and not self.upstream.transport.is_closing():
-            if congested:
-                self.upstream.transport.pause_reading()
-            else:
-                self.upstream.transport.resume_reading()
+        if self.upstream:
+            self.upstream.stream.set_reading(not congested)
 
     def upstream_drained(self) -> None:
         self.client.advance()
@@ -98,8 +100,6 @@ class Forward(Proxied):
         upstream = self.upstream
         if upstream and self._request_sent:
             self.upstream = None
-            if client.congested:
-                upstream.transport.resume_reading()
             client.gate.pool.release(upstream)
         client.write(head + data)
         self.finish()
@@ -110,7 +110,7 @@ class Forward(Proxied):
             return self.fail(UpstreamError(502, "bad reply", "the upstream switched protocols unasked"))
         self.upstream = None
         head = response_head(101, reply.headers, UPGRADE, reply.phrase)
-        self.become_relay(upstream.detach(), 101, head, reply.rest)
+        self.become_relay(upstream.detach(), None, 101, head, reply.rest)
 
     def upstream_failed(self, error: UpstreamError) -> None:
         upstream, self.upstream = self.upstream, None

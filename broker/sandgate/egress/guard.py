@@ -14,9 +14,11 @@ _LINK_AND_METADATA = tuple(
             "100.100.100.200/32",  # Alibaba Cloud's metadata service
             "168.63.129.16/32",  # Azure's host agent
             "169.254.0.0/16",
+            "192.0.0.192/32",  # Oracle Cloud's older metadata service
             "224.0.0.0/3",
             "::/128",
             "fd00:ec2::/32",  # AWS's metadata services
+            "fd20:ce::254/128",  # Google Cloud's metadata service
             "fe80::/10",
             "ff00::/8",
         ),

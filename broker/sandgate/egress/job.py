@@ -26,6 +26,7 @@ class Job:
         "client",
         "decision",
         "finished",
+        "forwarded",
         "host",
         "port",
         "reason",
@@ -50,6 +51,7 @@ class Job:
         self.status: int | None = None
         self.chunked = False  # the reply to the client
         self.finished = False
+        self.forwarded = False  # some of the request has gone upstream, so its record cannot say "deny"
         self.worker: asyncio.Task[None] | None = None
 
     def begin(self) -> None:
@@ -123,7 +125,7 @@ class Job:
         if self.finished:
             return
         self.reason = refusal.reason
-        if not isinstance(refusal, UpstreamError):
+        if not self.forwarded and not isinstance(refusal, UpstreamError):
             self.decision = "deny"
         if self.status is None:
             text = f"sandgate: {refusal.message}\n".encode()

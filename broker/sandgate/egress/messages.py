@@ -13,6 +13,7 @@ from sandgate.egress.exchange import Headers, Refusal, UpstreamError
 
 MAX_HEAD_BYTES = 1 << 16
 MAX_HEADERS = 256
+MAX_LENGTH_DIGITS = 32
 MAX_PIPELINED_REQUESTS = 128
 MAX_PIPELINED_HEADERS = 2048
 CHUNKED = b"Transfer-Encoding: chunked\r\n"
@@ -71,6 +72,8 @@ class _Reader:
         else:
             self._control[key] = value
             if key == b"content-length":
+                if len(value) > MAX_LENGTH_DIGITS:  # the parser takes any number of leading zeros
+                    raise Refusal(400, "bad request", "Content-Length has too many digits")
                 self._fields.append((name, value))
 
     def _take_head(self) -> tuple[Headers, dict[bytes, bytes]]:
@@ -272,6 +275,7 @@ class ResponseReader(_Reader):
         self.body: list[bytes] = []
         self.interim: list[bytes] = []  # 1xx heads, ready to send on
         self._head_only = True
+        self.complete = False
 
     def expect(self, head_only: bool) -> None:
         if self._head_only:  # httptools cannot be told that a response has no body, and still waits for it

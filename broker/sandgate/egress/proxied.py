@@ -22,12 +22,16 @@ class Proxied(Job):
         """The request is allowed."""
         raise NotImplementedError
 
+    def identify(self) -> None:
+        """Comes first, so that the refusal of a bad target is in the task's own audit."""
+        self.task = self.client.identify(self.request.control.get(b"proxy-authorization"))
+
     def decide(self, origin: Origin, refreshed: bool = False) -> None:
         """Raises Refusal. Nothing is resolved or dialled before `proceed`."""
         client = self.client
         self.origin = origin
         self.host, self.port = origin.host, origin.port
-        task = self.task = client.identify(self.request.control.get(b"proxy-authorization"))
+        task = self.task
         if task is None:
             client.gate.require_state()
             if refreshed:
@@ -43,6 +47,7 @@ class Proxied(Job):
         """Another replica may have issued the token a moment ago."""
         await self.client.gate.state.refresh()
         self.worker = None
+        self.identify()
         self.decide(self.origin, refreshed=True)
         self.client.advance()
 
@@ -51,7 +56,9 @@ class Proxied(Job):
         identified = credentials is not None or task.client_address == self.client.address
         return task.live and identified and task.hosts.allows(self.host, self.port)
 
-    def become_relay(self, upstream: Channel, status: int, greeting: bytes, early: bytes = b"") -> None:
+    def become_relay(
+        self, upstream: Channel, check: HelloCheck | None, status: int, greeting: bytes, early: bytes = b""
+    ) -> None:
         """Send `greeting` and the upstream's `early` bytes to the client, then copy both ways."""
         if not self.client.stream.open:
             upstream.close()
@@ -60,9 +67,7 @@ class Proxied(Job):
         self.status = status
         self.request.headers = []
         self._greeting_bytes = len(unsent) + len(greeting)
-        self.relay = Relay(
-            self.client.gate.pipes, client, upstream, HelloCheck(self.host), self._relay_closed
-        )
+        self.relay = Relay(self.client.gate.pipes, client, upstream, check, self._relay_closed)
         self.relay.start(unsent + greeting + early, pipelined)
 
     def _relay_closed(self, refusal: HelloError | None) -> None:

@@ -39,16 +39,19 @@ class Reactor:
         self.epoll = select.epoll()
         self.channels: dict[int, Channel] = {}
         self._deferred: list[Callable[[], None]] = []
+        self._flush_due = False
         self.loop.add_reader(self.epoll.fileno(), self._dispatch)
 
     def defer(self, action: Callable[[], None]) -> None:
         """Act after this round of events. Writes made together wake each peer once, not once for each."""
-        if not self._deferred:
+        if not self._flush_due:
+            self._flush_due = True
             self.loop.call_soon(self._run_deferred)
         self._deferred.append(action)
 
     def _run_deferred(self) -> None:
         actions, self._deferred = self._deferred, []
+        self._flush_due = False
         for action in actions:
             try:
                 action()
@@ -57,6 +60,7 @@ class Reactor:
 
     def _dispatch(self) -> None:
         channels = self.channels
+        self._flush_due = True
         # Looked up first, because a handler may close one socket and open another with the same number.
         for channel, events in [(channels[fd], events) for fd, events in self.epoll.poll(0, 256)]:
             try:
@@ -65,6 +69,7 @@ class Reactor:
             except Exception:
                 log.exception("a connection failed unexpectedly")
                 channel.want(0)  # the idle limit will remove it
+        self._run_deferred()
 
 
 def _ignore(_events: int) -> None:

@@ -74,19 +74,24 @@ class Flow:
         self.write()
 
     def read(self) -> None:
-        try:
-            if self._check:
-                if data := self._source.socket.recv(MAX_HELLO_BYTES):
-                    return self.pass_on(data)
-            else:
-                self._pipe = self._pipes.take()
+        if not self._check:
+            self._pipe = self._pipes.take()
+            try:
                 self._piped = os.splice(self._source.fd, self._pipe[1], PIPE_BYTES)
-                if self._piped:
-                    return self.write()
-            self.waits_to = 0
+            except BlockingIOError:
+                self._piped = 0
+            if self._piped:
+                return self.write()
+            self.return_pipe()
+        # Only recv can tell the end: splice stops for good at TCP urgent data, whatever follows it.
+        try:
+            data = self._source.socket.recv(MAX_HELLO_BYTES)
         except BlockingIOError:
-            pass
-        self.return_pipe()
+            return
+        if data:
+            self.pass_on(data)
+        else:
+            self.waits_to = 0
 
     def write(self) -> None:
         try:
@@ -137,7 +142,7 @@ class Relay:
         pipes: Pipes,
         client: Channel,
         upstream: Channel,
-        check: HelloCheck,
+        check: HelloCheck | None,
         on_close: Callable[[HelloError | None], None],
     ) -> None:
         self.outward = Flow(pipes, client, upstream, check)

@@ -53,7 +53,7 @@ class UpstreamReply:
             data = bytes(self._unread)
             self._unread.clear()
             if self._upstream and len(data) > MAX_UNREAD_BYTES:
-                self._upstream.transport.resume_reading()
+                self._upstream.stream.set_reading(True)
             yield data
         if self._error:
             raise self._error
@@ -66,16 +66,13 @@ class UpstreamReply:
             return self.upstream_failed(UpstreamError(502, "bad reply", "the upstream switched protocols"))
         if reply.status and not self.status:
             self.status, self.headers = reply.status, lower_names(reply.headers)
-        paused = len(self._unread) > MAX_UNREAD_BYTES
         self._unread += b"".join(reply.body)
         reply.body.clear()
         if reply.complete:
             self._upstream = None
-            if paused:
-                upstream.transport.resume_reading()
             self._pool.release(upstream)
-        elif not paused and len(self._unread) > MAX_UNREAD_BYTES:
-            upstream.transport.pause_reading()
+        elif len(self._unread) > MAX_UNREAD_BYTES:
+            upstream.stream.set_reading(False)
         self._changed.wake()
 
     def upstream_failed(self, error: UpstreamError) -> None:
@@ -146,7 +143,8 @@ class Routed(Job):
         headers = without(headers, b"host", b"content-length")
         if body or method in ("POST", "PUT", "PATCH"):
             headers.append((b"content-length", b"%d" % len(body)))
-        upstream = pool.take((None, origin)) or await pool.open((None, origin))
+        upstream = pool.take(None, origin) or await pool.open(None, origin)
+        self.forwarded = True
         reply = UpstreamReply(pool, upstream)
         self._replies.append(reply)
         authority = destination_of(origin).authority

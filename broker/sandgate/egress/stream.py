@@ -1,17 +1,20 @@
-"""The listener for sandboxes, and buffered reading and writing on each socket that it accepts."""
+"""The listener for sandboxes, and buffered reading and writing on a socket, plain or TLS."""
 
 import logging
 import socket
+import ssl
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Protocol
 
 from sandgate.egress.reactor import READ, WRITE, Channel, Reactor, Socket
 
 log = logging.getLogger(__name__)
 
-READ_BYTES = 1 << 16
+READ_BYTES = 1 << 16  # more than a TLS record, so that OpenSSL never holds bytes that epoll cannot see
 CONGESTED_BYTES = 1 << 16
 ACCEPTS_PER_ROUND = 64
+_WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
 class Acceptor:
@@ -33,6 +36,9 @@ class Acceptor:
         for _ in range(ACCEPTS_PER_ROUND):
             try:
                 fd, peer = self._listener._accept()  # type: ignore[attr-defined]
+                connection = Socket(self._family, socket.SOCK_STREAM, 0, fd)
+                connection.setblocking(False)
+                self._accepted(connection, peer[0].removeprefix("::ffff:"))
             except (BlockingIOError, ConnectionError):
                 return
             except OSError as error:
@@ -40,9 +46,6 @@ class Acceptor:
                 self._channel.want(0)
                 self._channel.reactor.loop.call_later(1, self._listen)
                 return
-            connection = Socket(self._family, socket.SOCK_STREAM, 0, fd)
-            connection.setblocking(False)
-            self._accepted(connection, peer[0].removeprefix("::ffff:"))
 
     def close(self) -> None:
         self._channel.close()
@@ -89,10 +92,7 @@ class Stream:
         self._once_flushed(lambda: self._channel.socket.shutdown(socket.SHUT_WR))
 
     def close(self) -> None:
-        self._once_flushed(self._end)
-
-    def reset(self) -> None:
-        self._end(reset=True)
+        self._once_flushed(self.abort)
 
     def detach(self) -> tuple[Channel, bytes]:
         """Hand over the socket, and what was still to be written to it."""
@@ -115,10 +115,10 @@ class Stream:
             return
         try:
             data = channel.socket.recv(READ_BYTES)
-        except BlockingIOError:
+        except _WOULD_BLOCK:
             return
         except OSError:
-            return self._end()
+            return self.abort()
         if data:
             self._receiver.data_received(data)
         else:
@@ -131,15 +131,19 @@ class Stream:
             return
         channel, unsent = self._channel, self.unsent
         try:
-            if unsent:
+            while unsent:
                 del unsent[: channel.socket.send(unsent)]
-            if self._after_flush and not unsent:
+            if self._after_flush:
                 action, self._after_flush = self._after_flush, None
                 action()
-        except BlockingIOError:
+        except _WOULD_BLOCK:
             pass
         except OSError:
-            return self._end()
+            # A server that refuses an upload says why, then closes.
+            with suppress(OSError):
+                if self.reading and (last_words := channel.socket.recv(READ_BYTES)):
+                    self._receiver.data_received(last_words)
+            return self.abort()
         if not self.open:
             return
         if unsent:
@@ -151,7 +155,8 @@ class Stream:
             self._congested = False
             self._receiver.congestion_changed(False)
 
-    def _end(self, reset: bool = False) -> None:
+    def abort(self, reset: bool = False) -> None:
+        """Close at once, dropping what is unsent."""
         if self.open:
             self.open = False
             self._channel.close(reset)

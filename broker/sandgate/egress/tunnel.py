@@ -4,6 +4,7 @@ from sandgate.egress.connecting import Connecting
 from sandgate.egress.decisions import parse_connect
 from sandgate.egress.dialer import failed
 from sandgate.egress.exchange import Refusal
+from sandgate.egress.hello import HelloCheck
 from sandgate.egress.proxied import Proxied
 from sandgate.egress.reactor import Channel
 from sandgate.egress.state import Task
@@ -15,6 +16,7 @@ class Tunnel(Proxied):
     _connecting: Connecting | None = None
 
     def begin(self) -> None:
+        self.identify()
         if self.request.has_body:
             raise Refusal(400, "bad request", "CONNECT cannot have a body")
         self.decide(parse_connect(self.request.target))
@@ -38,7 +40,7 @@ class Tunnel(Proxied):
         if isinstance(outcome, int):
             self.fail(failed(self.origin, outcome))
         else:
-            self.become_relay(outcome, 200, ESTABLISHED)
+            self.become_relay(outcome, HelloCheck(self.host), 200, ESTABLISHED)
 
     def sweep(self, now: float) -> None:
         dialer = self.client.gate.dialer

@@ -1,4 +1,4 @@
-"""Run by test_names.py, in a network namespace from which nothing can leave."""
+"""Run by test_in_namespace.py, in a network namespace from which nothing can leave."""
 
 import os
 import socket
@@ -9,7 +9,7 @@ import pytest
 from tests.unit.egress.running import eventually, running_broker
 from tests.unit.egress.wire import Sandbox, Site
 
-assert os.environ.get("SANDGATE_TEST_NAMESPACE"), "run test_names.py instead"
+assert os.environ.get("SANDGATE_TEST_NAMESPACE"), "run test_in_namespace.py instead"
 
 PUBLIC = "11.0.0.1"
 TYPE_A = b"\0\1"

@@ -1,14 +1,17 @@
 import os
+import select
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 from websockets.sync.client import connect as websocket
 from websockets.sync.server import serve
 
 from sandgate.egress.reactor import reset_on_close
+from sandgate.egress.upstream import MAX_IDLE
 from tests.unit.egress.running import free_ports
-from tests.unit.egress.wire import Sandbox, connect, ok
+from tests.unit.egress.wire import Sandbox, Site, connect, ok
 
 CHUNKED = "Transfer-Encoding: chunked\r\n"
 WEBSOCKET = "Connection: Upgrade\r\nUpgrade: websocket\r\n"
@@ -286,3 +289,64 @@ def test_the_websockets_library_works(sandbox, site):
                 assert client.recv(20) == "hello"
         finally:
             server.shutdown()
+
+
+def test_a_websocket_frame_is_not_taken_for_a_tls_hello(sandbox, site):
+    client, upstream = sandbox.ask("GET", site.url, WEBSOCKET), site.accept()
+    upstream.head()
+    upstream.send(f"HTTP/1.1 101 Switching Protocols\r\n{WEBSOCKET}\r\n")
+    client.head()
+    frame = b"\x81\xfe" + (259).to_bytes(2) + b"mask" + bytes(259)  # begins as an SSL 2 hello does
+    client.send(frame)
+    assert upstream.read(len(frame)) == frame
+
+
+def test_a_request_that_reached_the_upstream_is_never_recorded_as_denied(sandbox, site):
+    client, upstream = sandbox.ask("POST", site.url, CHUNKED, "4\r\ndata\r\n"), site.accept()
+    upstream.until(b"data\r\n")
+    assert client.send("not a chunk\r\n").reply()[0] == 400
+    assert upstream.is_cut()
+    assert sandbox.outcomes() == [("allow", "bad request")]
+
+
+@pytest.mark.parametrize("method", ["POST", "CONNECT"])
+def test_a_length_padded_with_zeros_is_refused(sandbox, site, method):
+    target = site.url if method == "POST" else site.authority
+    assert sandbox.ask(method, target, f"Content-Length: {'0' * 5000}\r\n").reply()[0] == 400
+
+
+def test_a_bad_target_is_in_the_tasks_own_audit(sandbox):
+    for method, target in (("GET", "ftp://localhost/"), ("GET", "http://a:b@localhost/"), ("CONNECT", "a")):
+        assert sandbox.ask(method, target).reply()[0] == 400
+    assert sandbox.outcomes(3) == [("deny", "bad request")] * 3
+
+
+def test_a_task_cannot_hoard_idle_upstream_connections(broker):
+    sites = [Site() for _ in range(MAX_IDLE + 40)]
+    sandbox = Sandbox(broker, "hoarder", *(f"127.0.0.1:{site.port}" for site in sites))
+    client, upstreams = connect(broker.port), []
+    for site in sites:
+        client.send(sandbox.head("GET", f"http://127.0.0.1:{site.port}/"))
+        with site.socket:
+            upstreams.append(site.accept())
+        upstreams[-1].socket.recv(4096)
+        upstreams[-1].send(ok())
+        client.reply()
+    with select.epoll() as closed:
+        for upstream in upstreams:
+            closed.register(upstream.socket, select.EPOLLIN)
+        assert 0 < len(upstreams) - len(closed.poll(0)) <= MAX_IDLE + 1
+
+
+def test_the_refusal_of_an_upload_arrives_though_the_upstream_then_resets(sandbox, site):
+    client, upstream = sandbox.ask("PUT", site.url, f"Content-Length: {1 << 30}\r\n"), site.accept()
+    upstream.head()
+    client.socket.settimeout(0.3)
+    with pytest.raises(TimeoutError):
+        client.send(bytes(100 << 20))
+    client.socket.settimeout(20)
+    broker = psutil.Process(sandbox.broker.process.pid)
+    broker.suspend()  # so that it meets the reply and the reset together
+    upstream.send("HTTP/1.1 413 Too Large\r\nContent-Length: 2\r\n\r\nno").close()
+    broker.resume()
+    assert client.reply() == (413, "no")

@@ -64,7 +64,7 @@ def test_a_named_host_may_be_private_but_not_a_metadata_service():
     guard = AddressGuard(private_hosts=(HOST,))
     assert guard.objection(HOST, "10.0.0.1", 443) is None
     assert guard.objection(f"a.{HOST}", "10.0.0.1", 443) == "private address"
-    for address in ("169.254.169.254", "100.100.100.200", "fd00:ec2::254"):
+    for address in ("169.254.169.254", "100.100.100.200", "192.0.0.192", "fd00:ec2::254", "fd20:ce::254"):
         assert guard.objection(HOST, address, 80) == "private address"
 
 

@@ -1,10 +1,16 @@
 """Limits, draining and restarts: each test needs a broker of its own."""
 
+import os
 import socket
+import threading
 from contextlib import suppress
 
-from tests.unit.egress.running import eventually, running_broker
-from tests.unit.egress.wire import Sandbox, connect, ok
+import psutil
+import pytest
+
+from sandgate.egress.state.audit import MAX_BUFFERED_BYTES
+from tests.unit.egress.running import eventually, free_ports, running_broker
+from tests.unit.egress.wire import Sandbox, Site, connect, ok
 
 
 def test_one_task_or_address_at_its_limit_does_not_starve_another(tmp_path, site):
@@ -61,3 +67,79 @@ def test_a_drain_finishes_requests_then_ends_tunnels_and_loses_no_record(tmp_pat
         broker.start()
         assert {("allow", "listed"), ("allow", "shutdown")} == set(sandbox.outcomes(2))
         sandbox.tunnel(site)
+
+
+def test_an_upstream_that_never_answers_is_a_504_and_leaves_no_socket(tmp_path, site):
+    site.stop_answering()
+    authority = f"127.0.0.1:{site.port}"
+    with running_broker(tmp_path, limits={"connect_seconds": 0.5}) as broker:
+        sandbox = Sandbox(broker, "task", authority)
+        for client in (sandbox.ask("CONNECT", authority), sandbox.ask("GET", f"http://{authority}/")):
+            assert client.reply() == (
+                504,
+                f"sandgate: cannot reach {authority}: no connection within 0.5 s\n",
+            )
+        mute = Site()
+        broker.allow(sandbox.id, mute.authority)
+        status, text = sandbox.ask("GET", f"https://{mute.authority}/").reply()
+        assert status == 504 and "no TLS handshake" in text
+        assert mute.accept().rest()
+        assert sandbox.outcomes(3) == [("allow", "upstream unreachable")] * 3
+        states = {each.status for each in psutil.Process(broker.process.pid).net_connections()}
+        assert psutil.CONN_SYN_SENT not in states
+
+
+def test_ipv6_from_the_client_to_the_upstream(tmp_path):
+    site, [port] = Site("::1"), free_ports(1)
+    authority = f"[::1]:{site.port}"
+    with site.socket, running_broker(tmp_path, listen=f"[::1]:{port}", allow_networks=["::1/128"]) as broker:
+        sandbox = Sandbox(broker, "task", authority, f"[::1]:{port}", client_address="0:0:0:0:0:0:0:1")
+        client = connect(port, "::1").send(f"GET http://[0:0::1]:{site.port}/ HTTP/1.1\r\n\r\n")
+        upstream = site.accept()
+        assert upstream.head() == f"GET / HTTP/1.1\r\nHost: {authority}\r\n\r\n"
+        upstream.send(ok())
+        assert client.reply() == (200, "ok")
+        for refused in ("[::1]:1", f"[::1]:{port}"):
+            assert client.send(sandbox.head("GET", f"http://{refused}/")).reply()[0] == 403
+        assert client.send(sandbox.head("CONNECT", authority) + "up").head().startswith("HTTP/1.1 200 ")
+        upstream = site.accept()
+        assert upstream.read(2) == b"up"
+        broker.revoke(sandbox.id)
+        assert client.is_cut() and upstream.is_cut()
+        assert {record["host"] for record in sandbox.records(4)} == {"::1"}
+        reasons = [reason for _, reason in sandbox.outcomes()]
+        assert reasons == ["listed", "not listed", "broker address", "policy ended"]
+
+
+def test_requests_get_503_while_the_audit_buffer_is_full(tmp_path, site):
+    """The broker's stdout is a pipe that nobody reads, until the test does."""
+    os.mkfifo(tmp_path / "egress.out")
+    with (
+        open(os.open(tmp_path / "egress.out", os.O_RDONLY | os.O_NONBLOCK), "rb") as log,
+        running_broker(tmp_path) as broker,
+    ):
+        sandbox = Sandbox(broker, "task", site.authority)
+        filler = Sandbox(broker, "filler")
+        long_name = ".".join(["a" * 61] * 4)
+        batch = filler.head("HEAD", f"http://{long_name}/") * 100
+        client = connect(broker.port)
+        for _ in range(MAX_BUFFERED_BYTES // (100 * len(long_name))):
+            replies = b""
+            client.send(batch)
+            while replies.count(b"\r\n\r\n") < 100:
+                replies += client.socket.recv(1 << 16) or pytest.fail("closed")
+            if b" 503 " in replies:
+                break
+        for method, target in (("GET", site.url), ("CONNECT", site.authority)):
+            assert sandbox.ask(method, target).reply() == (
+                503,
+                "sandgate: the broker cannot write its audit records\n",
+            )
+        assert site.is_untouched()
+        os.set_blocking(log.fileno(), True)
+        reader = threading.Thread(target=log.read)
+        reader.start()
+        eventually(lambda: sandbox.ask("GET", "http://localhost:1/").reply()[0] == 403)
+        sandbox.tunnel(site)
+        broker.stop()
+        reader.join()

@@ -93,3 +93,26 @@ def test_tunnels_leave_no_descriptor_behind(sandbox, site):
             peer.close()
     assert len(sandbox.records(120)) == 120
     eventually(lambda: process.num_fds() < before + 20)
+
+
+@pytest.mark.parametrize("then_close", [False, True])
+def test_urgent_data_neither_stalls_a_tunnel_nor_ends_it_early(sandbox, site, then_close):
+    """Telnet and FTP send it. The kernel's splice stops at it for good."""
+    client, upstream = sandbox.tunnel(site)
+    client.send("first")
+    upstream.read(5)
+    client.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
+    client.socket.send(b"before!", socket.MSG_OOB)
+    client.send("after")
+    if then_close:
+        client.socket.shutdown(socket.SHUT_WR)
+    upstream.socket.settimeout(5)
+    assert upstream.read(11) == b"beforeafter"
+
+
+def test_a_hello_is_checked_though_the_upstream_spoke_first(sandbox, site):
+    client, upstream = sandbox.tunnel(site)
+    upstream.send("banner")
+    client.read(6)
+    client.send(client_hello("other.example.com"))
+    assert upstream.is_cut()

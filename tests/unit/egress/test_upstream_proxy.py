@@ -58,3 +58,9 @@ def test_the_proxys_refusal_is_not_taken_for_ours(sandbox, corporate, site, meth
 def test_the_address_guard_still_applies(sandbox, corporate, site):
     assert sandbox.ask("CONNECT", f"127.0.0.2:{site.port}").reply()[0] == 403
     assert corporate.is_untouched()
+
+
+def test_trace_cannot_echo_the_operators_login(sandbox, corporate, site):
+    client = sandbox.ask("TRACE", site.url, "Max-Forwards: 0\r\n")
+    assert corporate.is_untouched()
+    assert client.reply()[0] == 405

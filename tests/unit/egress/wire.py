@@ -62,7 +62,8 @@ class Site:
     """A listener that accepts only when the test says so."""
 
     def __init__(self, address="127.0.0.1", port=0):
-        self.socket = socket.create_server((address, port))
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        self.socket = socket.create_server((address, port), family=family)
         self.socket.settimeout(20)
         self.port = self.socket.getsockname()[1]
         self.authority = f"localhost:{self.port}"
@@ -74,9 +75,15 @@ class Site:
     def is_untouched(self):
         return not select.select([self.socket], [], [], 0.15)[0]
 
+    def stop_answering(self):
+        """Fill the accept queue, so that the kernel ignores further attempts to connect."""
+        self.socket.listen(0)
+        self._queued = socket.create_connection(self.socket.getsockname())
+
 
 def connect(port, source="127.0.0.1"):
-    return Peer(socket.create_connection(("127.0.0.1", port), source_address=(source, 0)))
+    loopback = "::1" if ":" in source else "127.0.0.1"
+    return Peer(socket.create_connection((loopback, port), source_address=(source, 0)))
 
 
 def proxy_authorization(task_id, token):

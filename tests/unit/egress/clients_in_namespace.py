@@ -1,8 +1,12 @@
-"""Unmodified programs, given only proxy variables, against a local site that is allowed and then is not."""
+"""Unmodified programs, with the chart's variables, against a site that is first denied and then allowed.
+
+Run by test_in_namespace.py: the chart exempts localhost from the proxy, so the site needs another name.
+"""
 
 import io
 import json
 import os
+import re
 import ssl
 import subprocess
 import sys
@@ -16,10 +20,13 @@ from pathlib import Path
 import pytest
 import trustme
 
-from tests.unit.egress.running import running_broker
+from tests.chart.helm import containers, render, variables
 from tests.unit.egress.wire import Sandbox
 
+assert os.environ.get("SANDGATE_TEST_NAMESPACE"), "run test_in_namespace.py instead"
+
 CLIENTS = Path(__file__).with_name("clients")
+SITE = "site.example.com"
 GREETING = "hello through the broker"
 
 
@@ -50,27 +57,47 @@ def publish(root, url):
 def ca_file(tmp_path_factory):
     folder, authority = tmp_path_factory.mktemp("ca"), trustme.CA()
     authority.cert_pem.write_to_path(folder / "ca.pem")
-    authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(folder / "site.pem")
+    authority.issue_cert(SITE).private_key_and_cert_chain_pem.write_to_path(folder / "site.pem")
     return folder / "ca.pem"
 
 
 @pytest.fixture(scope="module", params=["http", "https"])
 def url(request, tmp_path_factory, ca_file):
     root = tmp_path_factory.mktemp("site")
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=root)) as server:
+    with ThreadingHTTPServer((SITE, 0), partial(SimpleHTTPRequestHandler, directory=root)) as server:
         if request.param == "https":
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(ca_file.with_name("site.pem"))
             server.socket = context.wrap_socket(server.socket, server_side=True)
-        url = f"{request.param}://localhost:{server.server_port}"
+        url = f"{request.param}://{SITE}:{server.server_port}"
         publish(root, url)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield url
         server.shutdown()
 
 
+@pytest.fixture(scope="module")
+def template_variables():
+    return variables(containers(render().pod_template["template"]["spec"])["sandbox"])
+
+
+def pod_environment(template_variables, sandbox):
+    """The template's variables, expanded as the kubelet does with those that the provisioner adds."""
+    added = {
+        "SANDGATE_TASK_ID": sandbox.id,
+        "SANDGATE_TASK_TOKEN": sandbox.token,
+        "SANDGATE_EGRESS_HOST": "127.0.0.1",
+        "SANDGATE_EGRESS_ADDRESS": f"127.0.0.1:{sandbox.broker.port}",
+    }
+    return {
+        name: re.sub(r"\$\((\w+)\)", lambda match: added[match[1]], value)
+        for name, value in template_variables.items()
+    }
+
+
 def command_and_result(program, url):
     pip = "-m pip install --disable-pip-version-check --no-cache-dir --retries=0 --no-input --target=. demo"
+    pip += f" --trusted-host={SITE}" if url.startswith("http:") else ""
     npm = "install --no-audit --no-fund --no-update-notifier --fetch-retries=0 --prefix=. demo"
     return {
         "curl": (["curl", "-fsSO", f"{url}/greeting"], "greeting"),
@@ -84,21 +111,17 @@ def command_and_result(program, url):
 
 
 @pytest.mark.parametrize("program", ["curl", "wget", "git", "pip", "npm", "requests", "fetch"])
-def test_a_program_works_while_its_host_is_allowed(broker, url, ca_file, tmp_path, program):
+def test_a_program_works_while_its_host_is_allowed(
+    broker, template_variables, url, ca_file, tmp_path, program
+):
     command, result = command_and_result(program, url)
     sandbox = Sandbox(broker, f"{program}-{url.partition(':')[0]}")
     (tmp_path / ".wgetrc").write_text(f"ca_certificate = {ca_file}\n")
     trust = ("CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "PIP_CERT", "REQUESTS_CA_BUNDLE")
-    proxies = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
     environment = (
-        {
-            "PATH": os.environ["PATH"],
-            "HOME": tmp_path,
-            "NODE_USE_ENV_PROXY": "1",
-            "PIP_CONFIG_FILE": os.devnull,
-        }
+        {"PATH": os.environ["PATH"], "HOME": tmp_path, "PIP_CONFIG_FILE": os.devnull}
         | dict.fromkeys(trust, ca_file)
-        | dict.fromkeys(proxies, broker.proxy_url(sandbox.id, sandbox.token))
+        | pod_environment(template_variables, sandbox)
     )
     run = partial(
         subprocess.run, command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=90
@@ -110,12 +133,3 @@ def test_a_program_works_while_its_host_is_allowed(broker, url, ca_file, tmp_pat
     ran = run()
     assert ran.returncode == 0, ran.stderr
     assert (tmp_path / result).read_text() == GREETING
-
-
-@pytest.mark.parametrize("url", ["https"], indirect=True)
-@pytest.mark.parametrize("trusted", [True, False])
-def test_an_https_url_sent_without_connect_is_fetched_over_verified_tls(url, ca_file, tmp_path, trusted):
-    """Some libraries, axios among them, use a proxy this way."""
-    with running_broker(tmp_path, env={"SSL_CERT_FILE": str(ca_file)} if trusted else {}) as broker:
-        status, text = Sandbox(broker, "task", url.partition("//")[2]).ask("GET", f"{url}/greeting").reply()
-    assert (status, text) == (200, GREETING) if trusted else status == 502 and "certificate" in text

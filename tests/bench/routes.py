@@ -87,8 +87,8 @@ def requests_per_second(endpoint):
     return float(re.search(r"Requests/sec:\s+(\S+)", report)[1])
 
 
-async def mebibytes_with_open_streams(endpoint):
-    body, headers = chat_body(20, 1000, stream=True), endpoint.headers | {"X-Pause": "60"}
+async def mebibytes_with_open_streams(endpoint, kilobytes):
+    body, headers = chat_body(kilobytes, 1000, stream=True), endpoint.headers | {"X-Pause": "60"}
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=headers) as session:
 
         async def open_stream():
@@ -190,10 +190,11 @@ class Bench:
         authority.cert_pem.write_to_path(ca_file)
         authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(certificate)
         upstream = f"https://127.0.0.1:{self.start_api(certificate).port}/v1"
-        broker = self.start_broker("tls", upstream=upstream, ca_file=ca_file)
-        idle, used = broker.mebibytes(), asyncio.run(mebibytes_with_open_streams(broker))
-        work = f"Memory with {STREAMS:,} streams opened at once (20 kB prompts, TLS upstream)"
-        yield work, f"{used:.0f} MiB", f"Sandgate with none: {idle:.0f} MiB", "", "under 200 MiB"
+        for kilobytes in (20, 60):
+            broker = self.start_broker(f"tls-{kilobytes}", upstream=upstream, ca_file=ca_file)
+            idle, used = broker.mebibytes(), asyncio.run(mebibytes_with_open_streams(broker, kilobytes))
+            work = f"Memory with {STREAMS:,} streams opened at once ({kilobytes} kB prompts, TLS upstream)"
+            yield work, f"{used:.0f} MiB", f"Sandgate with none: {idle:.0f} MiB", "", "under 200 MiB"
 
 
 def main(chosen):

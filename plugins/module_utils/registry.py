@@ -9,7 +9,8 @@ from pathlib import Path
 
 from .programs import Failure, run
 
-NOT_FOUND = re.compile(r"manifest unknown|name unknown|not found", re.IGNORECASE)
+# Some registries refuse access to a repository that does not exist yet. A real refusal shows at the push.
+NOT_FOUND = re.compile(r"manifest unknown|name unknown|not found|access to the (requested )?resource", re.I)
 
 
 def docker_config(registry: str, username: str, password: str) -> str:
@@ -25,7 +26,7 @@ class Registry:
     """Keeps the login and the CA in `scratch`, so that neither is on a command line or left behind."""
 
     def __init__(self, scratch: Path, name: str, username: str, password: str, ca_file: str) -> None:
-        self.name = name.strip().rstrip("/")
+        self.name = name
         self.flags: list[str] = []
         if username:
             (scratch / "auth.json").write_text(docker_config(self.name, username, password))

@@ -9,6 +9,7 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -121,9 +122,10 @@ def publish(params: Params, registry: Registry, base: str | None, tags: list[str
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda name: stage(params, name, scratch / name), architectures))
     buildah("manifest", "create", index)
+    built = []
     try:
         for architecture in architectures:
-            buildah(
+            output = buildah(
                 *(
                     "build",
                     "--quiet",
@@ -136,10 +138,14 @@ def publish(params: Params, registry: Registry, base: str | None, tags: list[str
                 *(f"--build-arg={name}={value}" for name, value in arguments.items()),
                 str(scratch / architecture),
             )
+            built += output.split()[-1:]
         for tag in tags:
             buildah("manifest", "push", "--quiet", "--all", *registry.flags, index, f"docker://{tag}")
     finally:
         buildah("manifest", "rm", index)
+        # Only tidying: it fails for an image that something else in the operator's storage uses.
+        with suppress(Failure):
+            buildah("rmi", *built)
 
 
 def main() -> None:

@@ -13,7 +13,9 @@ def test_each_command_is_audited_without_its_arguments(broker_mode, sandbox):
     sandbox.lark("config", "init", "--app-id", value)
     log = sandbox.sidecar.log()
     records = [json.loads(line) for line in log.splitlines() if line.startswith("{")]
-    decisions = {(record["command"], record["decision"]) for record in records if record["event"] == "command"}
+    decisions = {
+        (record["command"], record["decision"]) for record in records if record["event"] == "command"
+    }
     assert {("schema", "allow"), ("config init", "deny")} <= decisions
     assert not [secret for secret in (value, *sandbox.user.secrets.values()) if secret in log]
 

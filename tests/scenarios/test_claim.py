@@ -5,11 +5,12 @@ import io
 import json
 import os
 import tarfile
+from textwrap import indent
 
 import pytest
 from harness.release import wait_for
 from harness.sandbox import Sandbox
-from local import NODE, run, site
+from local import NODE, Operator, run, site, user_environment
 
 SECRETS = ("api-key-that-no-output-may-show", "-no-output-may-show")
 
@@ -119,6 +120,7 @@ def test_check_mode_shows_the_change_and_makes_none(operator, release):
     [
         ({"sandgate_context": ""}, "the current one is never assumed"),
         ({"sandgate_namespce": "x"}, "did you mean sandgate_namespace?"),
+        ({"sandgate_values": None}, "remove the line: sandgate_values"),
         ({"sandgate_storage_claim": "absent"}, "no PersistentVolumeClaim 'absent'"),
         ({"sandgate_route_keys": {}, "sandgate_values": {"egress": {"alowHosts": []}}}, "alowHosts"),
     ],
@@ -188,7 +190,7 @@ def test_an_operator_sees_a_denial_and_allows_the_host(release, provisioner, use
     provisioner.ok("DELETE", f"/api/sandboxes/{sandbox.id}")
 
 
-def test_a_route_key_rotates_with_no_restart(operator, release, provisioner, users, canary):
+def test_a_vaulted_route_key_rotates_with_no_restart(operator, release, provisioner, users, canary, tmp_path):
     def provider_saw(key):
         assert sandbox.complete()["status"] == 200
         return hashlib.sha256(key.encode()).hexdigest() in canary.seen()["keys"]
@@ -196,10 +198,22 @@ def test_a_route_key_rotates_with_no_restart(operator, release, provisioner, use
     sandbox = Sandbox(release, provisioner, users[0], users[0].request())
     assert provider_saw("route-key-{{ that }}-no-output-may-show")
     (broker,) = release.pods("egress")
-    assert (
-        "rotated-key"
-        not in operator.deploy("-vvv", "--diff", sandgate_route_keys={"chat": "rotated-key"}).stdout
+    (tmp_path / "password").write_text("vault password")
+    vault = f"--vault-password-file={tmp_path}/password"
+    encrypt = [
+        "ansible-vault",
+        "encrypt_string",
+        vault,
+        "rotated-key",
+        "--name=chat",
+        f"--output={tmp_path}/key",
+    ]
+    run(*encrypt, env=user_environment())
+    (tmp_path / "keys.yml").write_text(
+        "sandgate_route_keys:\n" + indent((tmp_path / "key").read_text(), "  ")
     )
+    vaulted = Operator(release, *operator.site_files, tmp_path / "keys.yml")
+    assert "rotated-key" not in vaulted.deploy("-vvv", "--diff", vault).stdout
     # Any change to a pod makes the kubelet refresh its Secrets now, and not within a minute.
     release.kubectl("annotate", "pod", broker["metadata"]["name"], "refresh=now")
     wait_for("the new key", lambda: provider_saw("rotated-key"), seconds=120)

@@ -4,7 +4,7 @@
     target: "{{ _site_target }}"
     secrets:
       - name: "{{ _deploy_secret }}-pull"
-        registry: "{{ sandgate_registry | trim }}"
+        registry: "{{ _site_registry }}"
         username: "{{ sandgate_pull_username }}"
         data: {password: "{{ sandgate_pull_password if _deploy_pulls else '' }}"}
       - name: "{{ _deploy_secret }}-api-key"

@@ -3,7 +3,7 @@
   module_defaults:
     sandgate.sandgate.image:
       registry:
-        name: "{{ sandgate_registry }}"
+        name: "{{ _site_registry }}"
         username: "{{ sandgate_registry_username }}"
         password: "{{ sandgate_registry_password }}"
         ca_file: "{{ sandgate_registry_ca_file }}"

@@ -1,8 +1,8 @@
 ---
 - name: Require a registry
   ansible.builtin.assert:
-    that: sandgate_registry | length > 0
-    fail_msg: Set sandgate_registry to where the images go, such as registry.example.com/sandgate
+    that: _site_registry is match('[^/\\s]+(/[\\w.-]+)*$')
+    fail_msg: Set sandgate_registry to a host and path with no scheme, such as registry.example.com/sandgate
     quiet: true
 
 - name: Require the tools

@@ -1,4 +1,9 @@
 ---
+- name: Read the Python version
+  ansible.builtin.setup:
+    gather_subset: ["!all", "!min", platform]
+  tags: [always]
+
 - name: Refuse misspelt site variables
   ansible.builtin.assert:
     that: _site_misspelt | length == 0
@@ -11,7 +16,12 @@
       | sandgate.sandgate.misspelt(query('ansible.builtin.file', *_site_specs) | map('from_yaml')) }}"
   tags: [always]
 
-- name: Read the Python version
-  ansible.builtin.setup:
-    gather_subset: ["!all", "!min", platform]
+- name: Refuse site variables that were left blank
+  ansible.builtin.assert:
+    that: _site_blank | length == 0
+    fail_msg: "Give a value, or remove the line: {{ _site_blank | join(', ') }}"
+    quiet: true
+  vars:
+    _site_names: "{{ query('ansible.builtin.varnames', '^sandgate_') }}"
+    _site_blank: "{{ _site_names | zip(query('ansible.builtin.vars', *_site_names)) | selectattr(1, 'none') | map('first') | list }}"
   tags: [always]

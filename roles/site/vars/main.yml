@@ -4,3 +4,4 @@ _site_target:
   context: "{{ sandgate_context | string | trim }}"
   namespace: "{{ sandgate_namespace | string | trim }}"
   release: "{{ sandgate_release | string | trim }}"
+_site_registry: "{{ sandgate_registry | trim | trim('/') | lower }}"

@@ -123,6 +123,8 @@ class User:
             "write",
             files={str(path): text for path, text in files.items()},
             folders={str(path): mode for path, mode in folders.items()},
+            # If the Gateway has not made it yet, the kubelet would, as root, and lock the Gateway out.
+            shared=[str(self.base / "skills_view/public")],
         )
         self.checksums = self.stored_checksums()
 

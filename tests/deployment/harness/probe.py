@@ -40,8 +40,11 @@ def environment():
     return dict(os.environ)
 
 
-def write(files, folders):
+def write(files, folders, shared=()):
     """Makes files as DeerFlow's Gateway does: private, apart from the folders that the sandbox shares."""
+    os.umask(0o022)
+    for name in shared:
+        Path(name).mkdir(parents=True, exist_ok=True)
     os.umask(0o077)
     for name, content in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)

@@ -387,6 +387,8 @@ def act(call):
 def main():
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if sys.argv[-1] == "--standin-echo":  # in hex, so that the sidecar cannot translate it back
+        return print(os.fsencode("\0".join(sys.argv[1:-1])).hex())
     call = Call(sys.argv[1:])
     if call.get("--version"):
         return print("lark-cli version 0.0.0 (stand-in)")

@@ -14,9 +14,9 @@ from sandgate.shim import wire
 from sandgate.sidecar import audit
 from sandgate.sidecar.callers import Caller, ShimCaller
 from sandgate.sidecar.cell import Cells
-from sandgate.sidecar.errors import Refused, Rejected, TransferFailed
+from sandgate.sidecar.errors import Refused, Rejected, TransferFailed, TransferTimedOut
 from sandgate.sidecar.masking import mask_text
-from sandgate.sidecar.policy import Decision, Policy, public_words
+from sandgate.sidecar.policy import Decision, Policy
 from sandgate.sidecar.profile import Profile, fits
 from sandgate.sidecar.returning import Returning
 from sandgate.sidecar.running import SHUT_DOWN, TIMED_OUT, Run
@@ -53,6 +53,7 @@ class Broker:
     def serve(self, caller: Caller) -> None:
         """Raises Rejected if the caller is still owed an HTTP answer."""
         if len(caller.arguments) > MAX_ARGUMENTS:
+            audit.log("request", decision="deny", reason="too many arguments")
             raise Rejected(413, "too many arguments")
         _Call(self, caller).serve()
         self.cells.prepare()
@@ -110,6 +111,9 @@ class _Call:
         except TransferFailed as failure:
             self._record["error"] = "a file could not be copied"
             return self._say(wire.BROKER_FAILED, str(failure))
+        except TransferTimedOut:
+            self._record["error"] = TIMED_OUT
+            return self._say_timed_out()
         except (Rejected, ConnectionError, TimeoutError):
             raise
         except Exception as error:
@@ -125,7 +129,7 @@ class _Call:
         cell = broker.cells.take()
         held.callback(cell.remove)
         workspace = Workspace(cell.cwd, caller.cwd)
-        self._staging = Staging(caller, workspace, broker.credentials, limit)
+        self._staging = Staging(caller, workspace, broker.credentials, broker.settings)
         arguments = self._staging.stage(words, broker.profile)
         if isinstance(caller, ShimCaller):
             streaming = self._decision.streaming
@@ -163,10 +167,13 @@ class _Call:
         if run.interruption:
             self._record["error"] = run.interruption
         if run.interruption == TIMED_OUT:
-            return self._say(EXIT_TIMED_OUT, f"broker timed out after {self._broker.settings.timeout:g} s")
+            return self._say_timed_out()
         if run.interruption == SHUT_DOWN:
             return self._say(wire.BROKER_FAILED, "the broker is stopping")
         return exit_code
+
+    def _say_timed_out(self) -> int:
+        return self._say(EXIT_TIMED_OUT, f"broker timed out after {self._broker.settings.timeout:g} s")
 
     def _say(self, exit_code: int, message: str) -> int:
         self._caller.write(wire.STDERR, os.fsencode(f"lark-cli: {self._mask(message)}\n"))
@@ -180,7 +187,7 @@ class _Call:
         sent, returned = staging.copied if staging else [], list(returning.changed) if returning else []
         audit.log(
             "command",
-            command=" ".join(public_words(self._decision.words)),
+            command=" ".join(self._decision.public),
             **self._record,
             duration_ms=round((time.monotonic() - self._started) * 1000, 1),
             stdin_bytes=run.feeder.bytes_fed if run else 0,

@@ -19,3 +19,7 @@ class Refused(Exception):
 
 class TransferFailed(Exception):
     """A file could not pass. The text is shown to the caller."""
+
+
+class TransferTimedOut(Exception):
+    """The caller took longer than the time limit to send its files."""

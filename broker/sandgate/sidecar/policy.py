@@ -15,6 +15,7 @@ class Decision(NamedTuple):
     allowed: bool
     reason: str
     words: Words
+    public: Words  # those of the words that may be logged
     streaming: bool = False
     message: str = ""
 
@@ -55,7 +56,8 @@ class Policy:
         self._groups = {rule[:length] for rule in self._allow for length in range(len(rule))}
 
     def decide(self, arguments: Sequence[str]) -> Decision:
-        words = self._find_words(arguments)
+        words, certain = self._find_words(arguments)
+        public = public_words(words[:certain])
         readings = self._readings(arguments, lambda flag: flag not in self._flags["global_with_value"])
         for reading in sorted(readings):
             if rule := _matching(reading, self._deny):
@@ -69,8 +71,8 @@ class Policy:
         if any(reading in self._groups and not _matching(reading, self._allow) for reading in likely):
             likely = readings
         if not all(map(self._allows, likely)):
-            return _refusal("not on the allow list", public_words(words)[:2], _ASK_OPERATOR)
-        return Decision(True, "allow list", words, _matching(words, self._streaming) is not None)
+            return _refusal("not on the allow list", public[:2], _ASK_OPERATOR)
+        return Decision(True, "allow list", words, public, _matching(words, self._streaming) is not None)
 
     def _parse(self, rules: Iterable[str]) -> list[Words]:
         return [(self._aliases.get(first, first), *rest) for first, *rest in map(str.split, rules)]
@@ -87,19 +89,20 @@ class Policy:
             for argument in arguments
         )
 
-    def _find_words(self, arguments: Sequence[str]) -> Words:
-        """The command as the real CLI finds it."""
+    def _find_words(self, arguments: Sequence[str]) -> tuple[Words, int]:
+        """The command as the real CLI finds it, and how many of its words cannot be a flag's value."""
         words: list[str] = []
-        rest = iter(arguments)
+        rest, certain = iter(arguments), 4
         for argument in rest:
             if argument == "--" or len(words) == 4:
                 break
             if argument.startswith("-"):
-                if _takes_value(argument):
-                    next(rest, None)
+                # In `--switch --flag value`, the search skips the flag and finds the value.
+                if _takes_value(argument) and next(rest, "").startswith("-"):
+                    certain = min(certain, len(words))
             elif argument:
                 words.append(argument if words else self._aliases.get(argument, argument))
-        return tuple(words)
+        return tuple(words), certain
 
     def _readings(self, arguments: Sequence[str], may_stand_alone: Callable[[str], bool]) -> set[Words]:
         """Every command that the arguments could name, cut where no rule looks further."""
@@ -130,4 +133,4 @@ class Policy:
 
 def _refusal(reason: str, words: Words, advice: str) -> Decision:
     message = f"subcommand '{' '.join(words) or _UNKNOWN}' is disabled in broker mode. {advice}"
-    return Decision(False, reason, words, message=message)
+    return Decision(False, reason, words, public_words(words), message=message)

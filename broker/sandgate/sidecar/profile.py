@@ -11,6 +11,11 @@ from sandgate.shim import wire
 Words = tuple[str, ...]
 
 
+def may_take_value(argument: str) -> bool:
+    """Whether this is a flag that may take the next argument."""
+    return argument.startswith("-") and "=" not in argument
+
+
 def fits(words: Words, patterns: list[str]) -> bool:
     return any(fnmatchcase(" ".join(words), pattern) for pattern in patterns)
 

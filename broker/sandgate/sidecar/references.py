@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from sandgate.sidecar.profile import FileFlag, Profile, Words
+from sandgate.sidecar.profile import FileFlag, Profile, Words, may_take_value
 
 Replace = Callable[[str], str]
 
@@ -13,7 +13,7 @@ _FORMS = {
     "path": re.compile(r"\A(.+)\Z", re.S),
     "field": re.compile(r"\A(?:[^=]+=)?(.+)\Z", re.S),
     "list": re.compile(r"([^,\s](?:[^,]*[^,\s])?)"),
-    "at": re.compile(r"\A@(?!@)\s*+([^\n]*\S)\s*\Z"),
+    "at": re.compile(r"\A\s*+@(?!@)\s*+([^\n]*\S)\s*\Z"),
     "route": re.compile(r"=dir:(.+)\Z", re.S),
 }
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://")
@@ -35,10 +35,13 @@ def flag_values(arguments: Sequence[str], words: Words, profile: Profile) -> Ite
     positions = iter(range(len(arguments)))
     for index in positions:
         argument = arguments[index]
-        if argument == "--":
-            return
         if not argument.startswith("-"):
             continue
+        may_be_value = index and may_take_value(arguments[index - 1])
+        if argument == "--" and not may_be_value:
+            return
+        if argument in profile.flags["text"] and not may_be_value:
+            next(positions, None)
         name = argument.partition("=")[0] if argument.startswith("--") else argument[:2]
         if not (flag := profile.file_flag(name, words)):
             continue
@@ -47,6 +50,18 @@ def flag_values(arguments: Sequence[str], words: Words, profile: Profile) -> Ite
             yield FlagValue(index, argument[:start], argument[start:], flag)
         elif index + 1 < len(arguments) and not arguments[index + 1].startswith("--"):
             yield FlagValue(next(positions), "", arguments[index + 1], flag)
+
+
+def document_sources(arguments: Sequence[str], words: Words, profile: Profile) -> set[str]:
+    """Each path, or "-", from which the CLI could read a document, however it parses the arguments."""
+    sources = set()
+    for argument, following in zip(arguments, (*arguments[1:], ""), strict=False):
+        name, equals, value = argument.partition("=")
+        if (flag := profile.file_flag(name, words)) and flag.embeds:
+            value = value if equals else following
+            if flag.form != "at" or value.lstrip().startswith("@") or value == "-":
+                sources |= {value, value.strip().removeprefix("@").strip()}
+    return sources - {""}
 
 
 def _substitute(pattern: re.Pattern[str], text: str, replace: Replace) -> str:

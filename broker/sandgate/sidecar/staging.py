@@ -3,32 +3,45 @@
 import errno
 import os
 import shutil
+import socket
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 
 from sandgate.shim import wire
 from sandgate.sidecar.callers import Caller, ShimCaller
-from sandgate.sidecar.errors import Refused, TransferFailed
-from sandgate.sidecar.guard import points_into
+from sandgate.sidecar.errors import Refused, TransferFailed, TransferTimedOut
+from sandgate.sidecar.guard import PATH_MAX, paths_in_arguments, paths_in_document, points_into, within
 from sandgate.sidecar.http import STALL_SECONDS
 from sandgate.sidecar.profile import FileFlag, Profile, Words, fits
-from sandgate.sidecar.references import FlagValue, flag_values, replace_in_document, replace_in_value
+from sandgate.sidecar.references import (
+    FlagValue,
+    document_sources,
+    flag_values,
+    replace_in_document,
+    replace_in_value,
+)
+from sandgate.sidecar.settings import Settings
 from sandgate.sidecar.workspace import MAX_ENTRIES, Workspace, leaves_cwd
 
 MAX_DOCUMENT_BYTES = 8 << 20
 MAX_DOCUMENT_QUOTES = 400_000
 MAX_NAMED_PATHS = 1000
 FILES_PER_CALL = 2  # a call moves at most this many times the largest file, each way
-_PATH_MAX = 4096
 
 
 class Staging:
     def __init__(
-        self, caller: Caller, workspace: Workspace, credentials: list[str], max_file_bytes: int
+        self, caller: Caller, workspace: Workspace, credentials: list[str], settings: Settings
     ) -> None:
         self._caller = caller
         self._workspace = workspace
         self._credentials = credentials
-        self._max_file_bytes = max_file_bytes
+        self._max_file_bytes = settings.max_file_bytes
+        self._timeout = settings.timeout
+        self._timer: threading.Timer | None = None
+        self._expired = False
         self._fetched: set[tuple[str, str, str]] = set()
         self._documents: set[str] = set()
         self._entries = 0
@@ -38,8 +51,19 @@ class Staging:
 
     def stage(self, words: Words, profile: Profile) -> list[str]:
         """Returns the arguments for the CLI."""
+        try:
+            return self._stage(words, profile)
+        except (ConnectionError, TimeoutError):
+            if self._expired:
+                raise TransferTimedOut from None
+            raise
+        finally:
+            if self._timer:
+                self._timer.cancel()
+
+    def _stage(self, words: Words, profile: Profile) -> list[str]:
         arguments = list(self._caller.arguments)
-        self._guard(arguments)
+        self._guard(paths_in_arguments(arguments, profile))
         values = list(flag_values(arguments, words, profile))
         # Aliases lie in the working directory, so they would become part of a tree that starts there.
         self._alias_cwd = any(leaves_cwd(found.value.lstrip("@")) for found in values)
@@ -47,38 +71,55 @@ class Staging:
             arguments[found.index] = found.prefix + self._stage_value(found)
         if fits(words, profile.save_here) and all(found.flag.purpose == wire.INPUT for found in values):
             self._fetch(wire.OUTPUT, "", ".")
-        # What is left names the sidecar's own files, and /proc would give the hidden path away.
-        if points_into(arguments, ["/proc"], self._workspace.cwd):
-            raise _refusal("the broker's /proc")
+        self._guard_proc(paths_in_arguments(arguments, profile))
+        # Last, when the caller can no longer replace what was checked.
+        for source in sorted(document_sources(arguments, words, profile)):
+            self._guard_source(source)
         return arguments
 
-    def _guard(self, texts: list[str]) -> None:
-        if points_into(texts, self._credentials, self._workspace.cwd, rooted=True):
+    def _guard(self, paths: Iterable[str]) -> None:
+        if points_into(paths, self._credentials, self._workspace.cwd, rooted=True):
             raise _refusal("the credentials")
+
+    def _guard_proc(self, paths: Iterable[str]) -> None:
+        """After staging, what is left names the sidecar's own files, and /proc gives the hidden path away."""
+        if points_into(paths, ["/proc"], self._workspace.cwd):
+            raise _refusal("the broker's /proc")
+
+    def _guard_source(self, source: str) -> None:
+        path, contents = os.path.normpath(os.path.join(self._workspace.cwd, source)), []
+        if not within(path, self._workspace.cwd):
+            if os.path.exists(path):
+                raise _refusal("the broker's own files")
+        elif os.path.isfile(path):
+            with open(path, "rb") as file:
+                contents.append(file.read(MAX_DOCUMENT_BYTES + 1))
+        if source == "-":
+            self._caller.stdin = self._whole_stdin()
+            contents.append(self._caller.stdin)
+        for content in contents:
+            text = _document_text(content, source)
+            self._guard(paths_in_document(text))
+            self._guard_proc(paths_in_document(text))
 
     def _stage_value(self, found: FlagValue) -> str:
         value, flag = found.value, found.flag
         if flag.embeds and value == "-":
             self._caller.stdin = self._stage_document(self._whole_stdin(), flag)
-        elif flag.embeds and flag.form == "at" and not value.startswith("@"):
+        staged = replace_in_value(value, flag.form, partial(self._stage_path, flag=flag))
+        if flag.embeds and flag.form == "at" and staged == value:
             return os.fsdecode(self._stage_document(os.fsencode(value), flag))
-        return replace_in_value(value, flag.form, partial(self._stage_path, flag=flag))
+        return staged
 
     def _stage_document(self, content: bytes, flag: FileFlag) -> bytes:
-        if len(content) > MAX_DOCUMENT_BYTES:
-            raise TransferFailed(
-                f"the text for {flag.names[-1]} is over the limit of {MAX_DOCUMENT_BYTES} bytes"
-            )
-        if content.count(b'"') + content.count(b"'") > MAX_DOCUMENT_QUOTES:
-            raise TransferFailed(
-                f"the text for {flag.names[-1]} has over {MAX_DOCUMENT_QUOTES} quotation marks"
-            )
-        text, replace = os.fsdecode(content), partial(self._stage_path, flag=FileFlag(flag.names))
-        self._guard([text])
+        text, replace = (
+            _document_text(content, flag.names[-1]),
+            partial(self._stage_path, flag=FileFlag(flag.names)),
+        )
         return os.fsencode(replace_in_document(text, flag.image_prefix, replace))
 
     def _stage_path(self, path: str, flag: FileFlag) -> str:
-        if len(path) >= _PATH_MAX or "\0" in path:
+        if len(path) >= PATH_MAX or "\0" in path:
             if flag.form == "at" and not leaves_cwd(path):
                 return path
             raise TransferFailed(f"the path for {flag.names[-1]} is too long or holds a NUL")
@@ -103,7 +144,7 @@ class Staging:
         if caller.stdin is not None or not isinstance(caller, ShimCaller):
             return caller.stdin or b""
         content = bytearray()
-        caller.connection.settimeout(STALL_SECONDS)
+        self._expect_data(self._timeout + 1)  # the program that writes it may be slow
         while len(content) <= MAX_DOCUMENT_BYTES:
             caller.send(wire.READ)
             if not (chunk := caller.receive()[1]):
@@ -111,6 +152,24 @@ class Staging:
             content += chunk
         caller.connection.settimeout(None)
         return bytes(content)
+
+    def _expect_data(self, stall_seconds: float) -> None:
+        self._caller.connection.settimeout(stall_seconds)
+        if not self._timer:
+            self._timer = threading.Timer(self._timeout, self._expire)
+            self._timer.daemon = True
+            self._timer.start()
+
+    def _expire(self) -> None:
+        """Otherwise a caller that sends a byte now and then would keep its slot for good."""
+        self._expired = True
+        with suppress(OSError):
+            self._caller.connection.shutdown(socket.SHUT_RD)
+
+    def _count(self, entries: int) -> None:
+        self._entries += entries
+        if self._entries > MAX_ENTRIES:
+            raise TransferFailed(f"the command names more than {MAX_ENTRIES} files")
 
     def _fetch(self, purpose: str, base: str, name: str) -> None:
         caller = self._caller
@@ -121,12 +180,9 @@ class Staging:
             raise TransferFailed(f"the command names more than {MAX_NAMED_PATHS} paths")
         if not isinstance(caller, ShimCaller):
             return
-        caller.connection.settimeout(STALL_SECONDS)
+        self._expect_data(STALL_SECONDS)
         caller.send(wire.FETCH, wire.pack(purpose, base, name))
         while (frame := caller.receive())[0] != wire.END:
-            self._entries += 1
-            if self._entries > MAX_ENTRIES:
-                raise TransferFailed(f"the command names more than {MAX_ENTRIES} files")
             name, *numbers = wire.unpack(frame[1])
             try:
                 self._store(caller.link, frame[0], base, name, *map(int, numbers))
@@ -143,6 +199,7 @@ class Staging:
         self, link: wire.Link, kind: int, base: str, name: str, size: int, mode: int, mtime: int
     ) -> None:
         path = self._workspace.private_path(base, name)
+        self._count(1 if os.path.isdir(os.path.dirname(path)) else 1 + name.count("/"))
         os.makedirs(path if kind == wire.FOLDER else os.path.dirname(path), exist_ok=True)
         if kind == wire.FOLDER or (kind == wire.NAME and os.path.exists(path)):
             return
@@ -165,6 +222,14 @@ class Staging:
             link.copy(size, fd)
         self.bytes_copied += received
         self.copied.append(name)
+
+
+def _document_text(content: bytes, name: str) -> str:
+    if len(content) > MAX_DOCUMENT_BYTES:
+        raise TransferFailed(f"the text for {name} is over the limit of {MAX_DOCUMENT_BYTES} bytes")
+    if content.count(b'"') + content.count(b"'") > MAX_DOCUMENT_QUOTES:
+        raise TransferFailed(f"the text for {name} has over {MAX_DOCUMENT_QUOTES} quotation marks")
+    return os.fsdecode(content)
 
 
 def _refusal(place: str) -> Refused:

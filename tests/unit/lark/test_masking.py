@@ -1,3 +1,6 @@
+import random
+
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -25,6 +28,15 @@ def test_chunk_boundaries_do_not_matter(pieces, sizes):
         chunks.append(rest[:size])
         rest = rest[size:]
     assert through(Masker(SECRETS | PATHS), [*chunks, rest]) == expected
+
+
+@pytest.mark.parametrize("decoys", [0, 1, 20])
+def test_a_secret_in_bulk_output_is_found_at_any_alignment(decoys):
+    secret, noise = b"sEcReT-0123456789", random.Random(8).randbytes(20_000)
+    for gap in range(8):
+        filler = noise[:gap] + b"sEcReT-01" * decoys + noise
+        for before, after in ((filler, b""), (noise[:gap], filler), (filler, filler)):
+            assert through(Masker(SECRETS), [before + secret + after]) == before + b"***" + after
 
 
 def test_a_finished_line_is_not_held_back():

@@ -32,6 +32,10 @@ def call() -> "_socket.socket | Exception":
 
 attempt = call()
 sys.path.insert(0, __file__.rpartition("/")[0] + "/../lib" if "/" in __file__ else "../lib")
+from sandgate.shim.brief import end_if_brief  # noqa: E402
+
+if not isinstance(attempt, Exception):
+    end_if_brief(attempt)
 from sandgate.shim.relay import run  # noqa: E402
 
 run(attempt, call, url)

@@ -9,12 +9,15 @@ is never stuck behind unread data.
 import _socket
 import posix
 
-ACCEPTED = b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: sandgate\r\n\r\n"
+from sandgate.shim import ACCEPTED as ACCEPTED
+from sandgate.shim import EXIT as EXIT
+
 CHUNK = 1 << 18
 BROKER_FAILED = 125
 
 # From the sidecar. PEEK and READ are answered by one STDIN, FETCH by entries and END.
-STDOUT, STDERR, EXIT, PEEK, TAKE, READ, FETCH, REMOVE, COMMIT = range(1, 10)
+STDOUT, STDERR = 1, 2
+PEEK, TAKE, READ, FETCH, REMOVE, COMMIT = range(EXIT + 1, 10)
 # From the shim.
 STDIN, END = 10, 11
 # Entries, both ways: name, size, mode, mtime. FILE is followed by DATA frames, the last one empty.

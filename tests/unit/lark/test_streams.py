@@ -118,6 +118,26 @@ def test_streams_outlive_the_timeout_and_leave_room(new_rig):
         stream.communicate()
 
 
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("lark-cli im 'echo out; exit 3'", (3, b"out\n", b"")),
+        ("lark-cli im 'echo err >&2'", (0, b"", b"err\n")),
+        ("lark-cli im 'echo out; echo err >&2'", (0, b"out\n", b"err\n")),
+        ("exec lark-cli im 'echo out; kill $$'", (-15, b"out\n", b"")),
+        ("lark-cli im 'echo out' > /dev/full", (125, b"", b"lark-cli: [Errno 28] No space left on device\n")),
+    ],
+)
+def test_answers_that_come_at_once(new_rig, tmp_path, script, expected):
+    cli = tmp_path / "cli"
+    cli.write_text('#!/bin/sh\neval "$2"\n')
+    cli.chmod(0o755)
+    rig = new_rig(cli=cli)
+    for _ in range(10):
+        result = rig.shell(script)
+        assert (result.returncode, result.stdout, result.stderr) == expected
+
+
 def test_the_shim_waits_for_a_sidecar_that_is_starting(tmp_path):
     rig = Rig(tmp_path)
     with rig.start("--version") as shim:

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import mmap
 import os
 import random
 import shutil
@@ -14,6 +15,7 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from sandgate.shim.install import install
 from tests.unit.lark.rig import PROXY_TOKEN, Rig, free_port, wait_for
 
 DEERFLOW_BROKER = "backend/packages/harness/deerflow/integrations/lark_broker.py"
@@ -46,6 +48,14 @@ def timed(command, env, piped=False):
         command = ["/bin/bash", "-o", "pipefail", "-c", '"$@" | cat', "bash", *command]
     subprocess.run(command, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=True)
     return time.perf_counter() - started
+
+
+def warm_memory(megabytes):
+    """A virtual machine gives idle memory back to its host, and whoever touches it next pays for that."""
+    with mmap.mmap(-1, megabytes * MB, mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        for offset in range(0, len(memory), mmap.PAGESIZE):
+            memory[offset] = 1
 
 
 def medians(rounds, *measures):
@@ -95,18 +105,28 @@ class Bench:
                 os.fsync(file)
         return path
 
-    def short_call(self, work, arguments, target, peer_target):
+    def short_call(self, work, arguments, target, peer_target, launcher=None):
         env = self.rig.env
-        ours = lambda: timed([self.rig.shim, *arguments], env)  # noqa: E731
+        ours = lambda: timed([launcher or self.rig.shim, *arguments], env)  # noqa: E731
         mine, floor = medians(200, ours, lambda: timed(FLOOR, env))
         row(work, mine, floor, "`python3 -IS -c pass`", f"≤ {target}")
         if self.deerflow:
             shim, peer_env = self.deerflow
-            mine, peer = medians(20, ours, lambda: timed([shim, *arguments], peer_env))
+            theirs = lambda: timed([shim, *arguments], peer_env)  # noqa: E731
+            # Turns of five calls, because the first call after the other broker's finds cold caches.
+            mine, peer = medians(6, lambda: medians(5, ours)[0], lambda: medians(5, theirs)[0])
             row(work, mine, peer, "DeerFlow", f"about {1 / peer_target:.2f}")
 
     def call(self):
         self.short_call("A trivial call", ["im", "+list"], 1.4, 5)
+        # A Python of another version than the image's has no compiled shim, and cannot save one.
+        runtime = self.rig.root / "uncompiled"
+        install(runtime)
+        for cache in list(runtime.rglob("__pycache__")):
+            shutil.rmtree(cache)
+            cache.touch()
+        work = "A trivial call, with no compiled shim for this Python"
+        self.short_call(work, ["im", "+list"], 1.4, 5, runtime / "bin/lark-cli")
 
     def four_megabytes(self):
         self.short_call("4 MB of JSON", ["im", "+print", self.sample(json_lines, 4).name], 2.6, 6)
@@ -123,6 +143,7 @@ class Bench:
 
     def against_cp(self, work, source, arguments):
         def copying(command):
+            warm_memory(2200)
             seconds = timed(command, self.rig.env)
             (self.rig.root / "copy").unlink(missing_ok=True)
             wait_for(lambda: not any(path.is_file() for path in self.rig.work.glob("*/*/work/*/*")))

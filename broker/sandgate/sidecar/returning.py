@@ -2,10 +2,7 @@
 
 import os
 import stat
-import threading
 import time
-from contextlib import suppress
-from queue import SimpleQueue
 
 from sandgate.shim import wire
 from sandgate.sidecar.callers import ShimCaller
@@ -112,31 +109,9 @@ class Returning:
 
     def _send_clean_blocks(self, fd: int, size: int, masker: Masker) -> int:
         """Sends blocks straight from the file, up to the first that needs masking. Returns how far it got."""
-        if size < _BLOCK_BYTES:
-            return 0
-        clean: SimpleQueue[bool] = SimpleQueue()
-        sent, over = 0, threading.Event()
-        scanner = threading.Thread(target=_scan, args=(fd, size, masker, clean, over), daemon=True)
-        scanner.start()
-        try:
-            while clean.get():
-                self._caller.raise_if_cancelled()
-                self._caller.send_from(fd, sent, _BLOCK_BYTES)
-                sent += _BLOCK_BYTES
-        finally:
-            over.set()
-            scanner.join()
-        return sent
-
-
-def _scan(fd: int, size: int, masker: Masker, clean: SimpleQueue[bool], over: threading.Event) -> None:
-    """Runs ahead of the sender. Puts True for each leading block that holds no secret, then False."""
-    window = _BLOCK_BYTES + masker.longest_pattern()
-    try:
-        with suppress(OSError):  # the sender reads the rest itself, and reports the error
-            for offset in range(0, size - _BLOCK_BYTES + 1, _BLOCK_BYTES):
-                if over.is_set() or not masker.is_clean(os.pread(fd, window, offset)):
-                    break
-                clean.put(True)
-    finally:
-        clean.put(False)
+        offset, window = 0, _BLOCK_BYTES + masker.longest_pattern()
+        while offset + _BLOCK_BYTES <= size and masker.is_clean(os.pread(fd, window, offset)):
+            self._caller.raise_if_cancelled()
+            self._caller.send_from(fd, offset, _BLOCK_BYTES)
+            offset += _BLOCK_BYTES
+        return offset

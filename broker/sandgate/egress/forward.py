@@ -1,7 +1,7 @@
 """A request for an absolute URL: passed on, with both bodies streaming."""
 
 from sandgate.egress.decisions import parse_url
-from sandgate.egress.exchange import Refusal, UpstreamError
+from sandgate.egress.exchange import Origin, Refusal, UpstreamError
 from sandgate.egress.messages import (
     CHUNKED,
     UPGRADE,
@@ -21,12 +21,11 @@ _SAFE_METHODS = (b"GET", b"HEAD", b"OPTIONS")
 class Forward(Proxied):
     __slots__ = ("_authority", "_path", "_request_sent", "_reused", "upstream")
 
-    def begin(self) -> None:
+    def prepare(self) -> Origin:
         self.upstream: Upstream | None = None
         self._reused = self._request_sent = False
-        self.identify()
         (origin, self._authority), self._path = parse_url(self.request.target)
-        self.decide(origin)
+        return origin
 
     def proceed(self, task: Task) -> None:
         gate = self.client.gate

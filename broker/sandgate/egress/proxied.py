@@ -12,19 +12,24 @@ OPEN_RECORD_SECONDS = 5
 
 
 class Proxied(Job):
+    __slots__ = ("_greeting_bytes", "_recorded_open", "_swept_bytes", "origin", "relay")
     origin: Origin
-    relay: Relay | None = None
-    _recorded_open = False
-    _swept_bytes = 0
-    _greeting_bytes = 0
+
+    def begin(self) -> None:
+        """The task is named first, so that the refusal of a bad target is in its own audit."""
+        self.relay: Relay | None = None
+        self._recorded_open = False
+        self._swept_bytes = 0
+        self.task = self.client.identify(self.request.control.get(b"proxy-authorization"))
+        self.decide(self.prepare())
+
+    def prepare(self) -> Origin:
+        """Read where the request wants to go. Raises Refusal."""
+        raise NotImplementedError
 
     def proceed(self, task: Task) -> None:
         """The request is allowed."""
         raise NotImplementedError
-
-    def identify(self) -> None:
-        """Comes first, so that the refusal of a bad target is in the task's own audit."""
-        self.task = self.client.identify(self.request.control.get(b"proxy-authorization"))
 
     def decide(self, origin: Origin, refreshed: bool = False) -> None:
         """Raises Refusal. Nothing is resolved or dialled before `proceed`."""
@@ -47,7 +52,7 @@ class Proxied(Job):
         """Another replica may have issued the token a moment ago."""
         await self.client.gate.state.refresh()
         self.worker = None
-        self.identify()
+        self.task = self.client.identify(self.request.control.get(b"proxy-authorization"))
         self.decide(self.origin, refreshed=True)
         self.client.advance()
 

@@ -43,7 +43,7 @@ class Reactor:
         self.loop.add_reader(self.epoll.fileno(), self._dispatch)
 
     def defer(self, action: Callable[[], None]) -> None:
-        """Act after this round of events. Writes made together wake each peer once, not once for each."""
+        """Act at the end of this round. Writes made together wake each peer once, not once for each."""
         if not self._flush_due:
             self._flush_due = True
             self.loop.call_soon(self._run_deferred)

@@ -3,7 +3,7 @@
 from sandgate.egress.connecting import Connecting
 from sandgate.egress.decisions import parse_connect
 from sandgate.egress.dialer import failed
-from sandgate.egress.exchange import Refusal
+from sandgate.egress.exchange import Origin, Refusal
 from sandgate.egress.hello import HelloCheck
 from sandgate.egress.proxied import Proxied
 from sandgate.egress.reactor import Channel
@@ -13,13 +13,13 @@ ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 
 
 class Tunnel(Proxied):
-    _connecting: Connecting | None = None
+    __slots__ = ("_connecting",)
 
-    def begin(self) -> None:
-        self.identify()
+    def prepare(self) -> Origin:
+        self._connecting: Connecting | None = None
         if self.request.has_body:
             raise Refusal(400, "bad request", "CONNECT cannot have a body")
-        self.decide(parse_connect(self.request.target))
+        return parse_connect(self.request.target)
 
     def proceed(self, task: Task) -> None:
         gate = self.client.gate

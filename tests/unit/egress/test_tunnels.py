@@ -116,3 +116,22 @@ def test_a_hello_is_checked_though_the_upstream_spoke_first(sandbox, site):
     client.read(6)
     client.send(client_hello("other.example.com"))
     assert upstream.is_cut()
+
+
+def test_bytes_sent_just_as_the_upstream_connects_are_kept_and_checked(sandbox, site):
+    """The broker is paused so that it meets both in one round."""
+    process = psutil.Process(sandbox.broker.process.pid)
+    site.stop_answering()
+    early = {name: sandbox.ask("CONNECT", site.authority) for name in ("localhost", "other.example.com")}
+    eventually(lambda: sum(each.status == psutil.CONN_SYN_SENT for each in process.net_connections()) == 2)
+    process.suspend()
+    try:
+        hellos = [client_hello(name) for name in early]
+        for client, hello in zip(early.values(), hellos, strict=True):
+            client.send(hello)
+        site.socket.listen(8)
+        _queued, *upstreams = (site.accept() for _ in range(3))
+    finally:
+        process.resume()
+    received = [b"" if upstream.is_cut() else upstream.read(len(hellos[0]) - 1) for upstream in upstreams]
+    assert sorted(received) == [b"", hellos[0][1:]]

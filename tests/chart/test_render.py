@@ -290,7 +290,11 @@ def test_the_check_before_an_upgrade_judges_the_new_egress_config(network, exit_
     hook = manifests["Pod", "sandgate-image-check"]
     config = hook["metadata"]["annotations"]["sandgate.dev/egress-config"]
     assert yaml.safe_load(config) == manifests.config("egress")
-    (tmp_path / "egress.yaml").write_text(config)
+    (tmp_path / "egress.yaml").write_text(config.replace("/keys/", f"{tmp_path}/"))
+    [keys] = [volume for volume in hook["spec"]["volumes"] if volume["name"] == "keys"]
+    for item in keys["projected"]["sources"][0]["downwardAPI"]["items"]:
+        (tmp_path / item["path"]).parent.mkdir(parents=True)
+        (tmp_path / item["path"]).write_text(hook["metadata"]["name"])
     arguments = [
         each.replace("/etc/sandgate", str(tmp_path)) for each in containers(hook["spec"])["services"]["args"]
     ]

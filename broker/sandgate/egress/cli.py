@@ -10,7 +10,7 @@ from pathlib import Path
 import uvloop
 
 from sandgate.egress.config import ConfigError, load_config
-from sandgate.egress.server import serve
+from sandgate.egress.server import prepare, serve
 from sandgate.egress.state import StartError
 
 
@@ -21,18 +21,19 @@ def egress(arguments: list[str]) -> int:
         " Audit records go to stdout, and the log to stderr.",
     )
     parser.add_argument("--config", required=True, type=Path, metavar="FILE", help="the YAML configuration")
-    parser.add_argument("--check", action="store_true", help="print the settings as they were read, and exit")
+    parser.add_argument("--check", action="store_true", help="check and print the settings, and exit")
     options = parser.parse_args(arguments)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("sandgate").setLevel(logging.INFO)
     try:
         config = load_config(options.config, os.environ)
+        state, routes = prepare(config, os.environ.get("SANDGATE_API_KEY", ""))
         if options.check:
             print(config.describe())
             return 0
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-        uvloop.run(serve(config, os.environ.get("SANDGATE_API_KEY", "")))
+        uvloop.run(serve(config, state, routes))
     except ConfigError as error:
         print(f"sandgate egress: {options.config}: {error}", file=sys.stderr)
         return 2

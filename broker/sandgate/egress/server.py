@@ -51,9 +51,8 @@ def _listen(
     return Acceptor(reactor, listener, accepted)
 
 
-async def serve(config: Config, api_key: str) -> None:
-    """Run until SIGTERM or SIGINT; a second one cuts the drain short. Raises StartError."""
-    stop, hurry = asyncio.Event(), asyncio.Event()
+def prepare(config: Config, api_key: str) -> tuple[State, Routes]:
+    """All of the start that a running broker cannot notice: no port, and no database. Raises StartError."""
     state = State(
         database_url=config.database,
         api_key=api_key,
@@ -63,9 +62,14 @@ async def serve(config: Config, api_key: str) -> None:
         mcp_routes=config.mcp.keys(),
     )
     try:
-        routes = Routes(config.llm, config.mcp, state)
+        return state, Routes(config.llm, config.mcp, state)
     except ValueError as error:
         raise StartError(str(error)) from None
+
+
+async def serve(config: Config, state: State, routes: Routes) -> None:
+    """Run until SIGTERM or SIGINT; a second one cuts the drain short. Raises StartError."""
+    stop, hurry = asyncio.Event(), asyncio.Event()
     gate = Gate(config, state, routes)
     Gauge(
         "sandgate_egress_connections", "Open connections from sandboxes.", registry=state.metrics

@@ -93,3 +93,25 @@ def test_a_failed_start_is_one_line(tmp_path, site, fault):
     )
     [line] = ran.stderr.splitlines()
     assert ran.returncode != 0 and fault in line
+
+
+@pytest.mark.parametrize(
+    ("key", "settings", "fault"),
+    [
+        ("sk-hunter2\n", {}, None),
+        ('"sk-hunter2"', {}, "llm.chat: key_file"),
+        ("sk-hunter2", {"ca_file": __file__}, "llm.chat: ca_file"),
+        ("sk-hunter2", {"database": "mysql://u:hunter2@db.example.com/x"}, "database: use"),
+    ],
+)
+def test_the_check_finds_what_would_stop_the_start(tmp_path, key, settings, fault):
+    (tmp_path / "key").write_text(key)
+    route = {"upstream": "https://llm.example.com", "key_file": tmp_path / "key"}
+    in_route, outside = (settings, {}) if "ca_file" in settings else ({}, settings)
+    broker = Broker(tmp_path, llm={"chat": route | in_route}, **outside)
+    ran = subprocess.run(
+        [*broker.command, broker.config_file, "--check"], capture_output=True, text=True, timeout=60
+    )
+    assert (ran.returncode == 1 and fault in ran.stderr) if fault else ran.returncode == 0, ran.stderr
+    assert "hunter2" not in ran.stdout + ran.stderr
+    assert not (tmp_path / "egress.db").exists()

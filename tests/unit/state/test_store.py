@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from sandgate.egress.state import StartError, StoreError
 from sandgate.egress.state.store import migrations, policies, schema
-from sandgate.egress.state.store.database import Database
+from sandgate.egress.state.store.database import Database, parse_url
 from tests.unit.state.replica import eventually, running
 
 
@@ -23,7 +23,7 @@ async def test_the_migrations_build_the_schema_that_the_code_uses(broker):
 
 async def test_replicas_can_migrate_at_once(database_url):
     with ExitStack() as stack:
-        replicas = [stack.enter_context(closing(Database(database_url))) for _ in range(6)]
+        replicas = [stack.enter_context(closing(Database(parse_url(database_url)))) for _ in range(6)]
         await asyncio.gather(*(replica.migrate() for replica in replicas))
         for replica in replicas:
             assert await replica.read.run(policies.changes, 0) == (0, [])

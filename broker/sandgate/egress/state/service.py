@@ -16,7 +16,7 @@ from sandgate.egress.state.follower import Follower
 from sandgate.egress.state.metrics import StateCollector
 from sandgate.egress.state.policy import canonical_address
 from sandgate.egress.state.store import policies, records
-from sandgate.egress.state.store.database import Database
+from sandgate.egress.state.store.database import Database, parse_url
 from sandgate.egress.state.tasks import ADDRESS_FRESHNESS_SECONDS, Task, TaskTable
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ class State:
     """`tasks`, `audit` and `metrics` (a Prometheus registry, open to more collectors) exist from the start.
 
     `control_address` holds the bound port once started, so port 0 works. Audit lines also go to the file
-    descriptor `audit_fd`, unless it is None.
+    descriptor `audit_fd`, unless it is None. A `database_url` of the wrong form raises StartError.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ class State:
         self.tasks = TaskTable()
         self.audit = Audit(audit_buffer_bytes)
         self.metrics = CollectorRegistry()
-        self._database_url = database_url
+        self._database_url = parse_url(database_url)
         self._retention_seconds = audit_retention_days * 86_400
         self._audit_fd = audit_fd
         self._audit_task_bytes = audit_task_bytes

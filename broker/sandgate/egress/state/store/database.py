@@ -70,10 +70,9 @@ class Lane:
 
 
 class Database:
-    def __init__(self, url: str) -> None:
-        parsed = parse_url(url)
-        self.shared = parsed.get_backend_name() == "postgresql"
-        self.engine = postgresql_engine(parsed) if self.shared else sqlite_engine(parsed)
+    def __init__(self, url: sa.URL) -> None:
+        self.shared = url.get_backend_name() == "postgresql"
+        self.engine = postgresql_engine(url) if self.shared else sqlite_engine(url)
         # SQLite makes a second writer sleep and retry; a lock hands over at once.
         begin, turn = (None, nullcontext()) if self.shared else ("BEGIN IMMEDIATE", Lock())
         reading = self.engine.execution_options(isolation_level="AUTOCOMMIT") if self.shared else self.engine

@@ -57,12 +57,9 @@ def chart_values(root: dict[str, Any], schema: dict[str, Any], defaults: Any, pr
 
 def main() -> None:
     schema = json.loads((PROJECT / "charts/sandgate/values.schema.json").read_text())
-    print(
-        "# Variables and values\n\n`make reference` generates this page from the schemas.\n\n## Site variables"
-    )
-    print(
-        "\nFor `ansible-playbook -e @site.yml`. An unknown `sandgate_` name stops the play."
-    )
+    print("# Variables and values\n\n`make reference` generates this page from the schemas.")
+    print("\n## Site variables")
+    print("\nFor `ansible-playbook -e @site.yml`. An unknown `sandgate_` name stops the play.")
     for role in ROLES:
         print(*site_variables(role), sep="\n")
     print("\n## Chart values\n\nFor `helm -f`, or under `sandgate_values`. An unknown key fails the render.")

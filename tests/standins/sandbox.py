@@ -1,7 +1,7 @@
 """A stand-in for the all-in-one-sandbox image's server: the two calls that DeerFlow's Gateway depends on.
 
 Like the real image it starts as root, prepares a home and drops to `gem`, and it runs any command
-for anyone who can reach port 8080. STAND_IN_WITHOUT_BASH_EXEC=1 makes it the older image that lacks that call.
+for anyone who can reach port 8080. STAND_IN_WITHOUT_BASH_EXEC=1 makes it the older image, without that call.
 """
 
 import json

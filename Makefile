@@ -7,7 +7,7 @@ export PWD := $(CURDIR)
 export PYTHONWARNINGS := ignore:DSA is deprecated
 
 CLUSTER := .local/cluster
-SCENARIOS ?= claim host_path broken upgrade faults burst install
+SCENARIOS ?= default host_path broken upgrade faults burst install
 BENCHMARKS ?= shim proxy routes audit cluster
 DEERFLOW ?=
 

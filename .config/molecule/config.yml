@@ -1,5 +1,5 @@
 ---
-# Every scenario runs on the local cluster, in a namespace of its own name.
+# Every scenario runs on the local cluster, in a namespace of its own.
 prerun: false
 role_name_check: 1
 dependency:

@@ -1,13 +1,15 @@
+import os
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from harness.sandbox import canary_sandboxes
-from local import PROJECT, Operator, service_api
+from local import Operator, service_api
 
 
 @pytest.fixture(scope="session")
 def operator(release):
-    return Operator(release, PROJECT / "molecule" / release.namespace.replace("-", "_") / "vars/main.yml")
+    return Operator(release, Path(os.environ["MOLECULE_SCENARIO_DIRECTORY"], "vars/main.yml"))
 
 
 # Through the Services, since a port-forward ends with its pod.

@@ -1,4 +1,4 @@
-"""Each fault is put into the live pod template. The claim scenario is the control: unbroken, all passes."""
+"""Each fault is put into the live pod template. The default scenario is the control, and passes."""
 
 import json
 import shutil

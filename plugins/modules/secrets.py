@@ -6,6 +6,7 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils.key_text import KeyFileError, parse_key
 from ..module_utils.programs import Failure
 from ..module_utils.registry import docker_config
 from ..module_utils.target import TARGET_OPTION, Object, Target
@@ -26,13 +27,28 @@ options:
     suboptions:
       name: {description: The Secret's name., type: str, required: true}
       data: {description: Its keys and values. Empty values are left out., type: dict, required: true}
+      variable: {description: Checks each value as a key. Errors use this name; C(*) is the entry., type: str}
       registry: {description: Makes a pull secret for this registry from C(password) in the data., type: str}
       username: {description: The pull secret's user., type: str}
 """
 
 
-def manifest(release: str, name: str, data: dict[str, Any], registry: str | None, username: str) -> Object:
-    texts = {key: text for key, value in data.items() if (text := str(value or "").strip())}
+def checked_key(variable: str, value: object) -> str:
+    if value is not None and not isinstance(value, str):
+        raise Failure(f"{variable} was not read as text: put it in quotes")
+    try:
+        return parse_key((value or "").encode(errors="replace"))
+    except KeyFileError as fault:
+        raise Failure(f"{variable} {fault}") from None
+
+
+def manifest(
+    release: str, name: str, data: dict[str, Any], variable: str | None, registry: str | None, username: str
+) -> Object:
+    if variable:
+        texts = {key: checked_key(variable.replace("*", key), value) for key, value in data.items()}
+    else:
+        texts = {key: text for key, value in data.items() if (text := str(value or "").strip())}
     if registry and texts:
         texts = {".dockerconfigjson": docker_config(registry, username, texts["password"])}
     return {
@@ -58,6 +74,7 @@ def main() -> None:
     options = {
         "name": {"required": True},
         "data": {"type": "dict", "required": True, "no_log": True},
+        "variable": {},
         "registry": {},
         "username": {},
     }
@@ -77,17 +94,19 @@ def main() -> None:
     written: dict[str, list[str]] = {"create": [], "replace": []}
     try:
         target = Target(**module.params["target"])
+        # All are checked before any is written: a running broker takes up a route's new key at once.
+        secrets = [manifest(target.release, **entry) for entry in module.params["secrets"]]
         if (new_namespace := namespace_is_missing(target)) and not module.check_mode:
             target.kubectl("create", "namespace", "--", target.namespace)
-        for entry in module.params["secrets"]:
-            secret = manifest(target.release, **entry)
+        for secret in secrets:
+            name = secret["metadata"]["name"]
             if not secret["data"]:
                 continue
-            live = target.get("secret", entry["name"])
+            live = target.get("secret", name)
             if live and live.get("data") == secret["data"]:
                 continue
             verb = "replace" if live else "create"
-            written[verb].append(entry["name"])
+            written[verb].append(name)
             if not module.check_mode:
                 target.kubectl(verb, "--filename=-", stdin=json.dumps(secret))
     except Failure as failure:

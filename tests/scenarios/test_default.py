@@ -131,6 +131,23 @@ def test_bad_site_variables_are_named(operator, variables, cause):
     assert cause in " ".join(done.stdout.split())
 
 
+@pytest.mark.parametrize(
+    ("key", "cause"),
+    [
+        ("OPENAI_API_KEY=pasted-key", "must hold the key alone"),
+        (" ", "is empty"),
+        (1e5, "was not read as text"),
+    ],
+)
+def test_a_doubtful_key_is_named_and_replaces_nothing(operator, release, key, cause):
+    before = release.get("secrets", "--selector=sandgate.dev/site-keys-of")["items"]
+    done = operator.deploy("-vvv", check=False, sandgate_api_key="another", sandgate_route_keys={"chat": key})
+    assert done.returncode
+    assert f"sandgate_route_keys.chat {cause}" in done.stdout
+    assert "pasted-key" not in done.stdout
+    assert before and release.get("secrets", "--selector=sandgate.dev/site-keys-of")["items"] == before
+
+
 def test_a_restricted_namespace_is_named_with_the_options(operator, release):
     release.kubectl("label", "namespace", release.namespace, "pod-security.kubernetes.io/enforce=restricted")
     try:

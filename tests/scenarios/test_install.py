@@ -17,7 +17,7 @@ def deploy(operator, tmp_path):
         assert set(operator.verdicts().values()) == {"passed"}
         roles = [line for line in output.splitlines() if line.startswith("task path:")]
         assert roles
-        assert all(str(tmp_path) in line for line in roles)
+        assert not [line for line in roles if str(tmp_path) not in line]
 
     return play
 

@@ -8,11 +8,13 @@
         username: "{{ sandgate_pull_username }}"
         data: {password: "{{ sandgate_pull_password if _deploy_pulls else '' }}"}
       - name: "{{ _deploy_secret }}-api-key"
-        data: {api-key: "{{ sandgate_api_key }}"}
+        data: "{{ {'api-key': sandgate_api_key} if sandgate_api_key else {} }}"
+        variable: sandgate_api_key
       - name: "{{ _deploy_secret }}-database"
         data: {url: "{{ sandgate_database_url }}"}
       - name: "{{ _deploy_secret }}-routes"
         data: "{{ sandgate_route_keys }}"
+        variable: sandgate_route_keys.*
   register: _deploy_secrets
 
 - name: Upgrade the release, and roll back on failure

@@ -16,7 +16,8 @@ from sandgate.egress.routes.config import LlmRoute, McpRoute
 from sandgate.egress.routes.documents import parse_document
 from sandgate.egress.routes.events import EventBuffer, fields_of, split_events
 from sandgate.egress.routes.fetches import check_fetches
-from sandgate.egress.routes.keys import Key, KeyFileError, parse_key
+from sandgate.egress.routes.key_text import KeyFileError, parse_key
+from sandgate.egress.routes.keys import Key
 from sandgate.egress.routes.masking import Mask, MaskedStream
 from sandgate.egress.routes.mcp_replies import Rewriter, endpoint_target
 from sandgate.egress.routes.paths import PathRules, stays_below_base

@@ -1,19 +1,14 @@
 """A route's key, read from its file."""
 
 import os
-import re
 from collections import deque
 from pathlib import Path
 from typing import NamedTuple
 
+from sandgate.egress.routes.key_text import MAX_KEY_BYTES, KeyFileError, parse_key
 from sandgate.egress.routes.masking import Mask
 
-MAX_KEY_BYTES = 16_384
 REMEMBERED_KEYS = 3  # an upstream can echo a key that was valid a moment ago
-
-
-class KeyFileError(ValueError):
-    """The message names the fault and never quotes the file."""
 
 
 class Key(NamedTuple):
@@ -22,19 +17,6 @@ class Key(NamedTuple):
 
 
 NO_KEY = Key(b"", Mask(()))
-
-
-def parse_key(content: bytes, prefix: str) -> str:
-    if len(content) > MAX_KEY_BYTES:
-        raise KeyFileError(f"is larger than {MAX_KEY_BYTES} bytes")
-    key = content.decode("utf-8-sig", errors="replace").strip()
-    if not key:
-        raise KeyFileError("is empty")
-    if not (key.isascii() and key.isprintable()):
-        raise KeyFileError("must hold one line of ASCII text, saved as UTF-8")
-    if key[0] in "\"'" or re.match(r"(export +)?[A-Z_]*(KEY|TOKEN) *[=:] *[^=]", key):
-        raise KeyFileError("must hold the key alone, with no quotes or variable name")
-    return key.removeprefix(prefix) if prefix.endswith(" ") else key
 
 
 class KeyFile:

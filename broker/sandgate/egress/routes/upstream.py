@@ -9,7 +9,8 @@ from sandgate.egress.exchange import Exchange, Headers, Origin, Reply
 from sandgate.egress.hosts import normalise_host
 from sandgate.egress.routes.config import Route
 from sandgate.egress.routes.headers import TOKEN_HEADERS, request_headers
-from sandgate.egress.routes.keys import NO_KEY, Key, KeyFile, KeyFileError
+from sandgate.egress.routes.key_text import KeyFileError
+from sandgate.egress.routes.keys import NO_KEY, Key, KeyFile
 from sandgate.egress.routes.refusal import Refusal
 from sandgate.egress.state import Task
 

@@ -1,0 +1,1 @@
+../../broker/sandgate/egress/routes/key_text.py

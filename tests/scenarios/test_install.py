@@ -44,18 +44,11 @@ def test_with_pip(deploy, tmp_path, source):
 
 
 def collection_environment(source, folder):
-    run(
-        "ansible-galaxy",
-        "collection",
-        "install",
-        "--offline",
-        "-p",
-        folder,
-        source,
-        cwd=folder,
-        env=user_environment(),
-    )
-    return {"ANSIBLE_COLLECTIONS_PATH": folder}
+    # The tests' own Python has the wheel's copy of the collection, which would count as installed.
+    alone = {"ANSIBLE_COLLECTIONS_PATH": folder, "ANSIBLE_COLLECTIONS_SCAN_SYS_PATH": False}
+    install = ["ansible-galaxy", "collection", "install", "--offline", "--force", source]
+    run(*install, cwd=folder, env=user_environment(**alone))
+    return alone
 
 
 def test_with_ansible_galaxy_from_git(deploy, tmp_path):

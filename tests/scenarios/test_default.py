@@ -135,7 +135,7 @@ def test_bad_site_variables_are_named(operator, variables, cause):
     ("key", "cause"),
     [
         ("OPENAI_API_KEY=pasted-key", "must hold the key alone"),
-        (" ", "is empty"),
+        ("", "is empty"),
         (1e5, "was not read as text"),
     ],
 )

@@ -10,6 +10,7 @@ import signal
 import subprocess
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from socketserver import TCPServer, ThreadingMixIn
+from uuid import uuid4
 
 GEM = 1000
 
@@ -42,7 +43,8 @@ class Api(BaseHTTPRequestHandler):
             text=True,
         )
         result = {"stdout": done.stdout, "stderr": done.stderr, "exit_code": done.returncode}
-        self.answer(200, {"success": True, "data": {"status": "completed", **result}})
+        call = {"session_id": uuid4().hex, "command_id": uuid4().hex, "command": request["command"]}
+        self.answer(200, {"success": True, "data": {"status": "completed", **call, **result}})
 
 
 class Server(ThreadingMixIn, HTTPServer):

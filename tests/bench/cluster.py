@@ -212,6 +212,8 @@ def main():
     was_running = (NODE / "pid").exists()
     try:
         run("ansible-playbook", "playbooks/local_up.yml", f"-esandgate_namespace={NAMESPACE}", cwd=PROJECT)
+        # The node has no way out, and a first build downloads libraries.
+        run("ansible-playbook", "playbooks/images.yml", f"-e@{NODE}/site.yml", cwd=PROJECT)
         inside = ["nsenter", "--net", "--target", (NODE / "pid").read_text()]
         subprocess.run([*inside, sys.executable, "-m", __spec__.name, "--in-node", *sys.argv[1:]], check=True)
     finally:

@@ -24,7 +24,7 @@ from tests.unit.egress.running import eventually, free_ports, running_broker
 from tests.unit.egress.wire import client_hello, connect, proxy_authorization
 
 PEERS = Path(__file__).with_name("proxy_peers")
-ROUNDS = 3
+ROUNDS = 9
 BULK_BYTES = 1 << 30
 TASKS, RULES, IDLE_TUNNELS = 10_000, 100, 5_000
 

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import mmap
 import os
 import random
 import shutil
@@ -48,14 +47,6 @@ def timed(command, env, piped=False):
         command = ["/bin/bash", "-o", "pipefail", "-c", '"$@" | cat', "bash", *command]
     subprocess.run(command, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=True)
     return time.perf_counter() - started
-
-
-def warm_memory(megabytes):
-    """A virtual machine gives idle memory back to its host, and whoever touches it next pays for that."""
-    with mmap.mmap(-1, megabytes * MB, mmap.MAP_PRIVATE) as memory:
-        memory.madvise(mmap.MADV_HUGEPAGE)
-        for offset in range(0, len(memory), mmap.PAGESIZE):
-            memory[offset] = 1
 
 
 def medians(rounds, *measures):
@@ -143,14 +134,16 @@ class Bench:
 
     def against_cp(self, work, source, arguments):
         def copying(command):
-            warm_memory(2200)
-            seconds = timed(command, self.rig.env)
-            (self.rig.root / "copy").unlink(missing_ok=True)
-            wait_for(lambda: not any(path.is_file() for path in self.rig.work.glob("*/*/work/*/*")))
+            # The second run counts: a virtual machine gives idle memory back to its host,
+            # and whoever touches it next pays for that.
+            for _ in range(2):
+                seconds = timed(command, self.rig.env)
+                (self.rig.root / "copy").unlink(missing_ok=True)
+                wait_for(lambda: not any(path.is_file() for path in self.rig.work.glob("*/*/work/*/*")))
             return seconds
 
         cp = ["cp", "--reflink=never", source, self.rig.root / "copy"]
-        ours, floor = medians(3, lambda: copying([self.rig.shim, *arguments]), lambda: copying(cp))
+        ours, floor = medians(7, lambda: copying([self.rig.shim, *arguments]), lambda: copying(cp))
         row(work, ours, floor, "`cp`", "≤ 3")
 
     def upload(self):

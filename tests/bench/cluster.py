@@ -26,7 +26,12 @@ from local import NODE, PROJECT, Operator, run, service_api, site
 
 NAMESPACE = "bench"
 RUNS = 21
-VALUES = {"provisioner": {"maxSandboxesPerUser": 0}}
+# Every sandbox gets these routes, and none calls them.
+ROUTES = {
+    "llm": {"chat": {"preset": "openai", "upstream": "https://llm.example.com/v1"}},
+    "mcp": {"docs": {"upstream": "https://mcp.example.com/mcp"}},
+}
+VALUES = {"provisioner": {"maxSandboxesPerUser": 0}, "egress": ROUTES}
 http = httpx.Client(trust_env=False, timeout=0.1)
 
 
@@ -164,7 +169,7 @@ def listing(release, operator, _):
     """The node holds 110 pods, so these ask for a node that does not exist and stay Pending."""
     unplaced = {"sandbox": {"nodeSelector": {"sandgate.dev/absent": "yes"}}}
     settings = {"maxSandboxesPerUser": 0, "startWaitSeconds": 1, "reapIntervalSeconds": 100}
-    operator.deploy(sandgate_values={**unplaced, "provisioner": settings})
+    operator.deploy(sandgate_values={**VALUES, **unplaced, "provisioner": settings})
     time.sleep(5)
     api = service_api(release, "provisioner", 8002)
     made = 0

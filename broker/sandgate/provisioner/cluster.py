@@ -12,7 +12,7 @@ from kubernetes.client import ApiClient, ApiException, Configuration
 
 from sandgate.provisioner.errors import ClusterError
 from sandgate.provisioner.request import SANDBOX_ID
-from sandgate.provisioner.sandbox import ID_LABEL, RELEASE_LABEL, Manifest, Sandbox, selector
+from sandgate.provisioner.sandbox import ID_LABEL, INSTANCE_LABEL, RELEASE_LABEL, Manifest, Sandbox, selector
 from sandgate.provisioner.settings import Settings
 
 CONNECTIONS = 16
@@ -48,9 +48,14 @@ class Cluster:
         unfinished = "status.phase!=Failed,status.phase!=Succeeded"
         return [Sandbox(pod) for pod in await self._list("pods", METADATA_ONLY, fieldSelector=unfinished)]
 
-    async def services(self) -> list[Manifest]:
-        """Their metadata only."""
-        return await self._list("services", METADATA_ONLY)
+    async def services(self) -> dict[str, Manifest]:
+        return {service["metadata"]["name"]: service for service in await self._list("services")}
+
+    async def connect(self, service: Manifest, sandbox: Sandbox) -> None:
+        """Points the Service at its pod, unless it does so already or is gone."""
+        if "selector" not in service["spec"]:
+            patch = {"spec": {"selector": {ID_LABEL: sandbox.id, INSTANCE_LABEL: sandbox.instance}}}
+            await self._call_unless((404,), "PATCH", f"services/{sandbox.companion_name}", patch)
 
     async def latest_warning(self, sandbox: Sandbox) -> str | None:
         query = {"fieldSelector": f"involvedObject.uid={sandbox.uid},type=Warning"}

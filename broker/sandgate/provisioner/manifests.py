@@ -149,12 +149,16 @@ def owned_metadata(sandbox: Sandbox) -> Manifest:
 
 
 def build_service(sandbox: Sandbox, service_type: str) -> Manifest:
+    """With no selector, until the pod has an address.
+
+    kube-proxy writes its rules at most once a second. The empty EndpointSlice that a selector brings would
+    use up the turn that the address needs.
+    """
     port = container_port(sandbox.pod, "sandbox", "http")
     return {
         "metadata": owned_metadata(sandbox),
         "spec": {
             "type": service_type,
-            "selector": {keys.ID_LABEL: sandbox.id, keys.INSTANCE_LABEL: sandbox.instance},
             "ports": [{"name": "http", "port": port, "targetPort": port}],
             # The kubelet's probe would notice a serving sandbox up to a second after the provisioner does.
             "publishNotReadyAddresses": True,

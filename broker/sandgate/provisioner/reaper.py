@@ -12,7 +12,7 @@ from sandgate.provisioner.errors import ApiError
 from sandgate.provisioner.metrics import Metrics
 from sandgate.provisioner.policies import Policies
 from sandgate.provisioner.removal import Remover
-from sandgate.provisioner.sandbox import REVOKED, SIDECAR_SUFFIX, Sandbox
+from sandgate.provisioner.sandbox import REVOKED, SIDECAR_SUFFIX, Manifest, Sandbox
 from sandgate.provisioner.settings import Settings
 from sandgate.provisioner.watcher import Watcher
 
@@ -53,20 +53,23 @@ class Reaper:
 
     async def _sweep_objects(self) -> None:
         # A pod is made before its Service, so one that is absent from the later list is truly gone.
-        services = {service["metadata"]["name"] for service in await self._cluster.services()}
+        services = await self._cluster.services()
         sandboxes = await self._cluster.sandboxes()
         self._metrics.count_sandboxes(Counter(sandbox.phase for sandbox in sandboxes if not sandbox.ended))
-        orphans = services - {sandbox.companion_name for sandbox in sandboxes}
+        orphans = services.keys() - {sandbox.companion_name for sandbox in sandboxes}
         await all_settled(
-            *(self._judge(sandbox, services) for sandbox in sandboxes),
+            *(self._judge(sandbox, services.get(sandbox.companion_name)) for sandbox in sandboxes),
             *(self._remove_orphan(name) for name in orphans),
         )
 
-    async def _judge(self, sandbox: Sandbox, services: set[str]) -> None:
+    async def _judge(self, sandbox: Sandbox, listed_service: Manifest | None) -> None:
         reason = reap_reason(sandbox, time.time(), self._settings.max_age_seconds)
-        unlisted = not reason and sandbox.offered and sandbox.companion_name not in services
-        if unlisted and not await self._cluster.find("services", sandbox.companion_name):
-            reason = "no_service"
+        if not reason and sandbox.offered:
+            service = listed_service or await self._cluster.find("services", sandbox.companion_name)
+            if not service:
+                reason = "no_service"
+            elif sandbox.address:  # the replica that was waiting for it may have died
+                await self._cluster.connect(service, sandbox)
         await self._remove_for(reason, sandbox)
 
     async def _remove_for(self, reason: str | None, sandbox: Sandbox) -> None:

@@ -6,6 +6,7 @@ import time
 import aiohttp
 
 from sandgate.provisioner.cluster import Cluster
+from sandgate.provisioner.concurrency import all_settled
 from sandgate.provisioner.errors import ApiError
 from sandgate.provisioner.policies import Policies
 from sandgate.provisioner.probe import answers
@@ -54,11 +55,12 @@ class Startup:
                     sandbox = followed.latest
                 check_progress(sandbox, warning)
                 if sandbox.address and sandbox.address != bound_address:
-                    await self._bind_address(sandbox)
+                    await all_settled(self._cluster.connect(service, sandbox), self._bind_address(sandbox))
                     bound_address = sandbox.address
                 if sandbox.address and await self._serves(sandbox, front):
                     return (await self._mark_answered(sandbox)).describe()
                 await asyncio.sleep(max(PROBE_SECONDS, self._watcher.followers / PROBES_PER_SECOND))
+        await self._cluster.connect(service, sandbox)  # the Gateway goes on waiting, at the URL
         return sandbox.describe() | {"status": "Pending", "detail": warning or "it does not answer yet"}
 
     async def _bind_address(self, sandbox: Sandbox) -> None:

@@ -19,7 +19,7 @@ rules:
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [services]
-    verbs: [get, list, create, delete]
+    verbs: [get, list, create, patch, delete]
   # A failed mount shows only as an event.
   - apiGroups: [""]
     resources: [events]

@@ -16,7 +16,10 @@
     # In the node's network, where Services can be reached. pytest fails on a missing or empty folder.
     - name: Run the scenario's own tests
       ansible.builtin.command:
-        argv:
+        argv: "{{ pytest + [stem ~ '.py'] + query('ansible.builtin.fileglob', stem ~ '_*.py') | sort }}"
+      vars:
+        stem: "{{ project }}/tests/scenarios/test_{{ scenario }}"
+        pytest:
           - nsenter
           - --net=/proc/{{ 'self' if on_host_network | default(false) else lookup('ansible.builtin.file', node_folder ~ '/pid') }}/ns/net
           - "{{ ansible_playbook_python }}"
@@ -28,7 +31,6 @@
           - --context={{ sandgate_context }}
           - --namespace={{ sandgate_namespace }}
           - --release=sandgate
-          - "{{ project }}/tests/scenarios/test_{{ scenario }}.py"
       register: scenario_tests
       changed_when: false
 

@@ -44,7 +44,7 @@ def version_problem(git_version: str) -> str | None:
 
 def rights_needed(objects: list[Object], verify: bool) -> list[Right]:
     # Helm keeps its revisions in Secrets.
-    rights = {Right(verb, "", "secrets") for verb in ("create", "list", "update")}
+    rights = {Right(verb, "", "secrets") for verb in ("create", "delete", "list", "update")}
     for item in objects:
         resource = re.sub("y$", "ie", item["kind"].lower()) + "s"
         group = item["apiVersion"].rpartition("/")[0]

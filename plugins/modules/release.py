@@ -2,12 +2,12 @@
 
 import json
 import subprocess
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
 
 import yaml
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils import rollout
 from ..module_utils.programs import Failure, run
 from ..module_utils.target import TARGET_OPTION, Object, Target
 
@@ -22,7 +22,7 @@ options:
   chart: {description: The chart's folder or reference., type: str, required: true}
   chart_values: {description: The chart's values., type: dict, required: true}
   timeout: {description: Seconds to wait for the release to be ready., type: int, default: 300}
-  restart: {description: Whether to restart the release's Deployments first., type: bool, default: false}
+  restart: {description: Whether to restart the release's Deployments too., type: bool, default: false}
 """
 
 
@@ -51,38 +51,6 @@ def drift(target: Target, manifest: str) -> str:
     if done.returncode > 1:
         raise Failure(f"kubectl diff: {done.stderr.strip()}")
     return done.stdout
-
-
-def pod_troubles(target: Target) -> dict[str, str]:
-    """Why the release's pods are not running, by container."""
-    selector = f"--selector={target.selector},app.kubernetes.io/component notin (sandbox,canary,test)"
-    events = json.loads(target.kubectl("get", "events", "--field-selector=type=Warning", "--output=json"))
-    warnings = {event["involvedObject"].get("uid"): event["message"] for event in events["items"]}
-    troubles = {}
-    for pod in json.loads(target.kubectl("get", "pods", selector, "--output=json"))["items"]:
-        containers = pod["status"].get("containerStatuses", [])
-        if not containers or not all(container["ready"] for container in containers):
-            states = [
-                state
-                for item in containers
-                for state in (*item["lastState"].values(), *item["state"].values())
-            ]
-            causes = [*(state.get("message") for state in states), warnings.get(pod["metadata"]["uid"])]
-            if cause := next(filter(None, causes), None):
-                troubles[pod["metadata"]["labels"]["app.kubernetes.io/component"]] = cause.strip()
-    return troubles
-
-
-def explained(target: Target, upgrade: Future[Object]) -> Object:
-    """Helm says only that it timed out, and its rollback removes the pods that could say why."""
-    troubles: dict[str, str] = {}
-    while not wait([upgrade], timeout=3).done:
-        with suppress(Failure):
-            troubles |= pod_troubles(target)
-    try:
-        return upgrade.result()
-    except Failure as failure:
-        raise Failure("\n".join([str(failure), *map(": ".join, troubles.items())])) from None
 
 
 def safety_flags() -> list[str]:
@@ -125,20 +93,21 @@ def main() -> None:
             rendering = pool.submit(upgrade, "--dry-run=server")
             live = target.live_release()
             wanted = rendering.result()
-        if params["restart"] and live and not module.check_mode:
-            for step in (["restart"], ["status", f"--timeout={params['timeout']}s"]):
-                target.kubectl("rollout", *step, "deployments", f"--selector={target.selector}")
+        if restarting := params["restart"] and live and not module.check_mode:
+            # Not awaited yet: the pods may need the upgrade before they can start, and Helm waits for them.
+            rollout.restart(target)
         before, after = parsed(live.get("manifest", "")), parsed(wanted["manifest"])
         if before != after or live["info"]["status"] != "deployed":
             diff = {"before": without_secrets(before), "after": without_secrets(after)}
         elif drifted := drift(target, wanted["manifest"]):
             diff = {"prepared": drifted}
         else:
+            if restarting:
+                rollout.await_ready(target, params["timeout"])
             module.exit_json(changed=params["restart"])
         if not module.check_mode:
-            with ThreadPoolExecutor() as pool:
-                flags = [*safety_flags(), f"--timeout={params['timeout']}s"]
-                wanted = explained(target, pool.submit(upgrade, *flags))
+            flags = [*safety_flags(), f"--timeout={params['timeout']}s"]
+            wanted = rollout.explained(target, lambda: upgrade(*flags))
     except Failure as failure:
         module.fail_json(str(failure))
     module.exit_json(

@@ -6,6 +6,7 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils import previous_secrets
 from ..module_utils.key_text import KeyFileError, parse_key
 from ..module_utils.programs import Failure
 from ..module_utils.registry import docker_config
@@ -16,7 +17,8 @@ module: secrets
 short_description: Keep the site's keys in Secrets
 description:
   - Creates the namespace if it is missing. A Secret with no data is not made.
-  - Returns the names of the Secrets that it replaced.
+  - Keeps a copy of each Secret that it replaces, until C(settle_secrets) runs.
+  - Returns the names of the Secrets that this run, or an interrupted one, replaced.
 extends_documentation_fragment: sandgate.sandgate.target
 options:
   secrets:
@@ -51,13 +53,9 @@ def manifest(
         texts = {key: text for key, value in data.items() if (text := str(value or "").strip())}
     if registry and texts:
         texts = {".dockerconfigjson": docker_config(registry, username, texts["password"])}
-    return {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": name, "labels": {"sandgate.dev/site-keys-of": release}},
-        "type": "kubernetes.io/dockerconfigjson" if registry else "Opaque",
-        "data": {key: base64.b64encode(text.encode()).decode() for key, text in texts.items()},
-    }
+    secret_type = "kubernetes.io/dockerconfigjson" if registry else "Opaque"
+    encoded = {key: base64.b64encode(text.encode()).decode() for key, text in texts.items()}
+    return previous_secrets.secret_manifest(release, name, secret_type, encoded)
 
 
 def namespace_is_missing(target: Target) -> bool:
@@ -98,6 +96,7 @@ def main() -> None:
         secrets = [manifest(target.release, **entry) for entry in module.params["secrets"]]
         if (new_namespace := namespace_is_missing(target)) and not module.check_mode:
             target.kubectl("create", "namespace", "--", target.namespace)
+        unsettled = previous_secrets.copies(target)
         for secret in secrets:
             name = secret["metadata"]["name"]
             if not secret["data"]:
@@ -108,12 +107,16 @@ def main() -> None:
             verb = "replace" if live else "create"
             written[verb].append(name)
             if not module.check_mode:
+                if live and name not in unsettled:
+                    previous_secrets.keep(target, live)
                 target.kubectl(verb, "--filename=-", stdin=json.dumps(secret))
     except Failure as failure:
         module.fail_json(str(failure))
     summary = "".join(f"{verb} Secret {name}\n" for verb, names in written.items() for name in names)
     module.exit_json(
-        changed=new_namespace or bool(summary), replaced=written["replace"], diff={"prepared": summary}
+        changed=new_namespace or bool(summary),
+        replaced=sorted({*written["replace"], *unsettled}),
+        diff={"prepared": summary},
     )
 
 

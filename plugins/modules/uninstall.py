@@ -2,6 +2,7 @@
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils.previous_secrets import OWNER_LABEL
 from ..module_utils.programs import Failure
 from ..module_utils.target import TARGET_OPTION, Target
 
@@ -27,7 +28,7 @@ def uninstall(target: Target, dry_run: bool) -> list[str]:
             target.helm("uninstall", target.release, "--wait")
             # Helm leaves its hooks' pods, and any sandbox made in between.
             removed += delete("pods", target.selector)
-    return removed + delete("secrets", f"sandgate.dev/site-keys-of={target.release}")
+    return removed + delete("secrets", f"{OWNER_LABEL}={target.release}")
 
 
 def main() -> None:

@@ -99,6 +99,7 @@ def test_a_second_run_adds_no_revision_and_shows_no_secret(operator, release):
     before = operator.revision()
     output = operator.deploy("-vvv", "--diff", sandgate_verify=True).stdout
     assert "changed=0" in output
+    assert "Build and push" in output
     assert operator.revision() == before
     assert release.api_key == SECRETS[0]
     hidden = [*SECRETS, site()["sandgate_registry_password"], release.secret("sandgate-canary", "key")]
@@ -145,6 +146,7 @@ def test_a_doubtful_key_is_named_and_replaces_nothing(operator, release, key, ca
     assert done.returncode
     assert f"sandgate_route_keys.chat {cause}" in done.stdout
     assert "pasted-key" not in done.stdout
+    assert "Build and push" not in done.stdout
     assert before and release.get("secrets", "--selector=sandgate.dev/site-keys-of")["items"] == before
 
 

@@ -130,6 +130,16 @@ def test_postgresql(release, provisioner, users, work):
         postgres("start")
 
 
+def test_a_wrong_database_url_is_rolled_back(operator, release):
+    before = release.secret("sandgate-site-database", "url")
+    wrong = "postgresql://sandgate:unseen-password@10.200.0.1/misspelt"
+    done = operator.deploy(check=False, sandgate_database_url=wrong, sandgate_timeout=20)
+    assert done.returncode
+    assert release.secret("sandgate-site-database", "url") == before
+    assert "misspelt" in done.stdout
+    assert "unseen-password" not in done.stdout
+
+
 def test_the_api_server(gateway_answers):
     in_node("bash", "-c", 'kill -KILL "$(cat /run/pids/apiserver)"')
     wait_for("the Gateway to get an error", lambda: {500, 502, 503} & set(gateway_answers))

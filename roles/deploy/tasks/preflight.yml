@@ -9,3 +9,11 @@
     chart: "{{ _deploy_chart }}"
     chart_values: "{{ _deploy_values }}"
     verify: "{{ sandgate_verify }}"
+
+- name: Check the site's keys
+  sandgate.sandgate.secrets:
+    target: "{{ _site_target }}"
+    secrets: "{{ _deploy_site_secrets }}"
+  check_mode: true
+  diff: false
+  changed_when: false

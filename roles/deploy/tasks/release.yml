@@ -2,30 +2,26 @@
 - name: Keep the site's keys in Secrets
   sandgate.sandgate.secrets:
     target: "{{ _site_target }}"
-    secrets:
-      - name: "{{ _deploy_secret }}-pull"
-        registry: "{{ _site_registry }}"
-        username: "{{ sandgate_pull_username }}"
-        data: {password: "{{ sandgate_pull_password if _deploy_pulls else '' }}"}
-      - name: "{{ _deploy_secret }}-api-key"
-        data: "{{ {'api-key': sandgate_api_key} if sandgate_api_key else {} }}"
-        variable: sandgate_api_key
-      - name: "{{ _deploy_secret }}-database"
-        data: {url: "{{ sandgate_database_url }}"}
-      - name: "{{ _deploy_secret }}-routes"
-        data: "{{ sandgate_route_keys }}"
-        variable: sandgate_route_keys.*
+    secrets: "{{ _deploy_site_secrets }}"
   register: _deploy_secrets
 
-- name: Upgrade the release, and roll back on failure
-  sandgate.sandgate.release:
-    target: "{{ _site_target }}"
-    chart: "{{ _deploy_chart }}"
-    chart_values: "{{ _deploy_values }}"
-    timeout: "{{ sandgate_timeout }}"
-    # These two are read at start-up. Route keys rotate with no restart.
-    restart: "{{ _deploy_secrets.replaced | select('search', '-(api-key|database)$') | length > 0 }}"
-  register: _deploy_release
+- name: Change the release and its keys together
+  block:
+    - name: Upgrade the release, and roll back on failure
+      sandgate.sandgate.release:
+        target: "{{ _site_target }}"
+        chart: "{{ _deploy_chart }}"
+        chart_values: "{{ _deploy_values }}"
+        timeout: "{{ sandgate_timeout }}"
+        restart: "{{ _deploy_restart }}"
+      register: _deploy_release
+  always:
+    - name: Settle the keys, by putting the previous ones back if the upgrade failed
+      sandgate.sandgate.settle_secrets:
+        target: "{{ _site_target }}"
+        restore: "{{ _deploy_release is failed }}"
+        restart: "{{ _deploy_restart }}"
+      when: _deploy_secrets.replaced | length > 0
 
 - name: Show the lines for DeerFlow's values
   ansible.builtin.debug:

@@ -23,3 +23,18 @@ _deploy_values: >-
      | sandgate.sandgate.without_blanks
      | combine(sandgate_values, recursive=true)
      | sandgate.sandgate.with_route_keys(sandgate_route_keys.keys(), _deploy_secret ~ '-routes') }}
+_deploy_site_secrets:
+  - name: "{{ _deploy_secret }}-pull"
+    registry: "{{ _site_registry }}"
+    username: "{{ sandgate_pull_username }}"
+    data: {password: "{{ sandgate_pull_password if _deploy_pulls else '' }}"}
+  - name: "{{ _deploy_secret }}-api-key"
+    data: "{{ {'api-key': sandgate_api_key} if sandgate_api_key else {} }}"
+    variable: sandgate_api_key
+  - name: "{{ _deploy_secret }}-database"
+    data: {url: "{{ sandgate_database_url }}"}
+  - name: "{{ _deploy_secret }}-routes"
+    data: "{{ sandgate_route_keys }}"
+    variable: sandgate_route_keys.*
+# These two are read at start-up. Route keys rotate with no restart.
+_deploy_restart: "{{ _deploy_secrets.replaced | select('search', '-(api-key|database)$') | length > 0 }}"

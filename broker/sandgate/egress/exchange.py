@@ -73,8 +73,11 @@ class Exchange(Protocol):
         `still_allowed` is called with the task whenever its policy changes; False cancels the exchange.
         """
 
-    async def read_body(self, limit: int) -> bytes:
-        """The whole request body, after answering `Expect`. Raises Refusal (413) past `limit` bytes."""
+    async def read_body(self, limit: int, make_room: Callable[[int], None]) -> bytes:
+        """The whole request body, after answering `Expect`. Raises Refusal (413) past `limit` bytes.
+
+        `make_room` is called with the size so far as the body arrives, and may raise Refusal.
+        """
 
     async def send(self, origin: Origin, method: str, target: bytes, headers: Headers, body: bytes) -> Reply:
         """Send a request on a pooled connection and wait, with no time limit, for the reply's head.

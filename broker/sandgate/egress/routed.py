@@ -116,7 +116,7 @@ class Routed(Job):
             self.request.keep_alive = False
             raise
 
-    async def read_body(self, limit: int) -> bytes:
+    async def read_body(self, limit: int, make_room: Callable[[int], None]) -> bytes:
         request, body = self.request, bytearray()
         declared = int(request.control.get(b"content-length", 0))
         if self._expects_continue and not request.complete and declared <= limit:
@@ -127,6 +127,7 @@ class Routed(Job):
             self.sent = len(body)
             if max(declared, len(body)) > limit:
                 raise Refusal(413, "body too large", f"the request body is larger than {limit} bytes")
+            make_room(len(body))
             if request.complete:
                 self.client.advance()
                 return bytes(body)

@@ -8,6 +8,7 @@ import socket
 import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import httpx
 import pytest
@@ -317,14 +318,31 @@ def test_an_oversized_body_is_refused_before_it_is_sent(task):
     assert task.chat(x="y" * (8 << 20)).status_code == 200
 
 
-def test_unfinished_uploads_hold_only_their_own_tasks_memory(new_task):
-    task = new_task()
+@contextmanager
+def two_unfinished_uploads(task, framing):
     head = f"POST {CHAT} HTTP/1.1\r\nHost: b\r\nx-api-key: {task.token}\r\nExpect: 100-continue\r\n"
     address = ("127.0.0.1", task.broker.port)
     with socket.create_connection(address, 30) as first, socket.create_connection(address, 30) as second:
         for upload in (first, second):
-            upload.sendall(f"{head}Content-Length: {32 << 20}\r\n\r\n".encode())
+            upload.sendall(f"{head}{framing}\r\n\r\n".encode())
             assert b" 100 " in upload.recv(100)
+        yield
+
+
+def test_a_chunked_upload_holds_only_what_has_arrived(task):
+    def chunked_chat(padding):
+        body = json.dumps({"model": "small", "messages": [], "x": "y" * padding}).encode()
+        return task.http.post(CHAT, content=iter([body[:9], body[9:]])).status_code
+
+    with two_unfinished_uploads(task, "Transfer-Encoding: chunked"):
+        assert chunked_chat(10) == 200
+    with two_unfinished_uploads(task, f"Content-Length: {31 << 20}"):
+        assert [chunked_chat(size) for size in (1 << 20, 3 << 20, 1 << 20)] == [200, 429, 200]
+
+
+def test_unfinished_uploads_hold_only_their_own_tasks_memory(new_task):
+    task = new_task()
+    with two_unfinished_uploads(task, f"Content-Length: {32 << 20}"):
         assert task.chat().status_code == 429
         assert new_task().chat().status_code == 200
     task.audit(3)

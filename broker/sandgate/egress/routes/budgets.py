@@ -38,17 +38,23 @@ class Bodies:
         if content_codings(exchange.headers):
             raise Refusal(415, "a compressed request cannot be checked", "send it without Content-Encoding")
         limit = 0 if exchange.method in ("GET", "HEAD", "DELETE") else MAX_BODY_BYTES
-        held = int(header(exchange.headers, b"content-length") or limit)
-        if held > limit:
+        declared = int(header(exchange.headers, b"content-length") or 0)
+        if declared > limit:
             raise Refusal(413, "the body is too large", f"a {exchange.method} may have {limit:,} bytes")
-        crowded = held > SMALL_BODY_BYTES and self._total + held > ALL_BODY_BYTES
-        if crowded or self._by_task[task] + held > TASK_BODY_BYTES:
-            raise Refusal(429, "too many large requests at once", "", _RETRY_SOON)
-        self._hold(task, held)
+        held = 0
+
+        def make_room(size: int) -> None:
+            nonlocal held
+            if (more := size - held) > 0:
+                crowded = size > SMALL_BODY_BYTES and self._total + more > ALL_BODY_BYTES
+                if crowded or self._by_task[task] + more > TASK_BODY_BYTES:
+                    raise Refusal(429, "too many large requests at once", "", _RETRY_SOON)
+                self._hold(task, more)
+                held = size
+
+        make_room(declared)
         try:
-            body = await exchange.read_body(limit)
-            self._hold(task, len(body) - held)
-            held = len(body)
+            body = await exchange.read_body(limit, make_room)
             sending = send(body)
             del body  # `send` may replace it, and a burst of requests would then hold two copies each
             return await sending

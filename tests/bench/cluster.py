@@ -4,7 +4,6 @@ python -m tests.bench.cluster [--deerflow CHECKOUT] [ROW ...]
 """
 
 import argparse
-import json
 import os
 import re
 import secrets
@@ -13,16 +12,16 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack
 from pathlib import Path
-
-import httpx
 
 sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("deployment", "scenarios")]
 
 from harness.canary import canary_pod, canary_users
-from harness.release import Api, Release, wait_for
+from harness.release import Release
 from local import NODE, PROJECT, Operator, run, service_api, site
+
+from tests.bench import starts
 
 NAMESPACE = "bench"
 RUNS = 21
@@ -32,7 +31,6 @@ ROUTES = {
     "mcp": {"docs": {"upstream": "https://mcp.example.com/mcp"}},
 }
 VALUES = {"provisioner": {"maxSandboxesPerUser": 0}, "egress": ROUTES}
-http = httpx.Client(trust_env=False, timeout=0.1)
 
 
 def row(work, ours, beside="-", target="-"):
@@ -45,104 +43,30 @@ def seconds(action):
     return time.monotonic() - began
 
 
-def answers(url):
-    with suppress(httpx.HTTPError):
-        return http.get(f"{url}/v1/sandbox").status_code == 200
-
-
-def median_start(release, start, remove, runs):
-    """From the request to the sandbox's first 200. The first run may pull an image, and is left out."""
-    times = []
-    for number in range(runs + 1):
-        name = secrets.token_hex(8)
-        # The kubelet looks at its containers once a second, so the runs are spread over that second.
-        time.sleep(number / runs)
-        began = time.monotonic()
-        url = start(name)
-        wait_for("the sandbox", lambda url=url: answers(url), pause=0.01)
-        times.append(time.monotonic() - began)
-        remove(name)
-        wait_for("it to go", lambda name=name: name not in release.kubectl("get", "pods", "--output=name"))
-    return statistics.median(times[1:]), max(times[1:])
-
-
-def through_api(release, api, request, runs):
-    return median_start(
-        release,
-        lambda name: api.ok("POST", "/api/sandboxes", request(name))["sandbox_url"],
-        lambda name: api.ok("DELETE", f"/api/sandboxes/{name}"),
-        runs,
-    )
-
-
-def bare_pod(release):
-    spec = release.template["spec"]
-
-    def start(name):
-        container = {"name": "sandbox", "image": spec["containers"][0]["image"]}
-        pod = {
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "metadata": {"name": name},
-            "spec": {"containers": [container]},
-        }
-        release.kubectl("create", "--validate=false", "--filename=-", stdin=json.dumps(pod))
-        address = "jsonpath={.status.podIP}"
-        return (
-            f"http://{release.kubectl('wait', f'pod/{name}', f'--for={address}', f'--output={address}')}:8080"
-        )
-
-    return median_start(release, start, lambda name: release.kubectl("delete", "pod", name), 9)
-
-
-@contextmanager
-def deerflow_provisioner(release, checkout):
-    """On NodePorts, its default, and with neither init container nor sidecar."""
-    key = secrets.token_hex(16)
-    settings = {
-        "K8S_NAMESPACE": NAMESPACE,
-        "KUBECONFIG_PATH": release.kubeconfig,
-        "SANDBOX_IMAGE": release.template["spec"]["containers"][0]["image"],
-        "USERDATA_PVC_NAME": "deer-flow-home",
-        "DEER_FLOW_HOST_BASE_DIR": str(NODE / "volumes/deerflow"),
-        "NODE_HOST": "10.200.0.1",
-        "PROVISIONER_API_KEY": key,
-    }
-    for folder in (
-        "skills_view/public",
-        "users/default/skills_view/custom",
-        "users/default/skills_view/legacy",
-    ):
-        (NODE / "volumes/deerflow" / folder).mkdir(parents=True, exist_ok=True)
-    command = [sys.executable, "-m", "uvicorn", "app:app", "--host=127.0.0.1", "--port=8002"]
-    folder = Path(checkout, "docker/provisioner")
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(command, cwd=folder, env={**os.environ, **settings}, **quiet) as process:
-        try:
-            wait_for(
-                "DeerFlow's provisioner",
-                lambda: run("curl", "-sf", "127.0.0.1:8002/health", check=False).stdout,
-            )
-            yield Api("http://127.0.0.1:8002", key)
-        finally:
-            process.terminate()
-
-
 def create(release, operator, deerflow):
     api = service_api(release, "provisioner", 8002)
-    with canary_pod(release) as canary, canary_users(release, canary, 1) as (user,):
-        ours, worst = through_api(release, api, lambda name: user.request(sandbox_id=name), RUNS)
-    beside = f"a bare pod {bare_pod(release)[0]:.2f} s"
-    if deerflow:
-        with deerflow_provisioner(release, deerflow) as peer:
-            theirs, _ = through_api(release, peer, lambda name: {"sandbox_id": name, "thread_id": name}, 5)
-        beside += f"; DeerFlow {theirs:.2f} s ({theirs / ours:.1f} × ours)"
-    row(
-        f"Create to a usable sandbox, median of {RUNS}",
-        f"{ours:.2f} s (worst {worst:.2f} s)",
-        beside,
-        "2.0 s",
-    )
+    with ExitStack() as stack:
+        canary = stack.enter_context(canary_pod(release))
+        (user,) = stack.enter_context(canary_users(release, canary, 1))
+        ours = starts.through_api(api, lambda name: user.request(sandbox_id=name))
+        peers = {"a bare pod": starts.bare_pod(release)}
+        if deerflow:
+            peers["DeerFlow"] = stack.enter_context(starts.deerflow_provisioner(release, deerflow))
+
+        def compare(work, rounds, peer_rounds, count=1, target="-"):
+            median, worst = starts.median_and_worst(release, ours, rounds, count)
+            beside = [
+                f"{name} {starts.median_and_worst(release, peers[name], number, count)[0]:.2f} s"
+                for name, number in peer_rounds.items()
+                if name in peers
+            ]
+            row(work, f"{median:.2f} s (worst {worst:.2f} s)", "; ".join(beside) or "-", target)
+
+        starts.at_once(release, ours, 1)  # may pull the images
+        compare("Create to a usable sandbox", RUNS, {"a bare pod": 9, "DeerFlow": 5}, target="2.0 s")
+        with starts.busy_kube_proxy(release):
+            compare("The same, while other Services keep changing", RUNS, {})
+        compare("Ten creates at once", 3, {"a bare pod": 3, "DeerFlow": 1}, count=10)
 
 
 def playbooks(release, operator, _):

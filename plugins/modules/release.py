@@ -93,17 +93,17 @@ def main() -> None:
             rendering = pool.submit(upgrade, "--dry-run=server")
             live = target.live_release()
             wanted = rendering.result()
-        if restarting := params["restart"] and live and not module.check_mode:
-            # Not awaited yet: the pods may need the upgrade before they can start, and Helm waits for them.
-            rollout.restart(target)
         before, after = parsed(live.get("manifest", "")), parsed(wanted["manifest"])
+        diff = {}
         if before != after or live["info"]["status"] != "deployed":
             diff = {"before": without_secrets(before), "after": without_secrets(after)}
         elif drifted := drift(target, wanted["manifest"]):
             diff = {"prepared": drifted}
-        else:
-            if restarting:
+        if params["restart"] and live and not module.check_mode:
+            rollout.restart(target)
+            if not diff:  # otherwise the pods may need the upgrade before they can start, and Helm waits
                 rollout.await_ready(target, params["timeout"])
+        if not diff:
             module.exit_json(changed=params["restart"])
         if not module.check_mode:
             flags = [*safety_flags(), f"--timeout={params['timeout']}s"]

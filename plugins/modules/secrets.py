@@ -1,12 +1,11 @@
 """Keeps the Secrets that hold the site's keys, so that no key passes through Helm's values."""
 
 import base64
-import json
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils import previous_secrets
+from ..module_utils import rollout, site_secrets
 from ..module_utils.key_text import KeyFileError, parse_key
 from ..module_utils.programs import Failure
 from ..module_utils.registry import docker_config
@@ -17,10 +16,13 @@ module: secrets
 short_description: Keep the site's keys in Secrets
 description:
   - Creates the namespace if it is missing. A Secret with no data is not made.
-  - Keeps a copy of each Secret that it replaces, until C(settle_secrets) runs.
-  - Returns the names of the Secrets that this run, or an interrupted one, replaced.
+  - A change is C(pending) before the release is upgraded, and C(settled) or C(restored) after it.
+  - Returns the names that it C(replaced), and as C(unsettled) those whose value may not be in effect yet.
 extends_documentation_fragment: sandgate.sandgate.target
 options:
+  state: {description: The step of the change., choices: [pending, settled, restored], default: pending}
+  replaced: {description: The Secrets to restore., type: list, elements: str, default: []}
+  restart: {description: Whether to restart the Deployments after restoring., type: bool, default: false}
   secrets:
     description: The Secrets.
     type: list
@@ -33,6 +35,8 @@ options:
       registry: {description: Makes a pull secret for this registry from C(password) in the data., type: str}
       username: {description: The pull secret's user., type: str}
 """
+
+RECOVERY_SECONDS = 300
 
 
 def checked_key(variable: str, value: object) -> str:
@@ -55,7 +59,7 @@ def manifest(
         texts = {".dockerconfigjson": docker_config(registry, username, texts["password"])}
     secret_type = "kubernetes.io/dockerconfigjson" if registry else "Opaque"
     encoded = {key: base64.b64encode(text.encode()).decode() for key, text in texts.items()}
-    return previous_secrets.secret_manifest(release, name, secret_type, encoded)
+    return site_secrets.manifest(release, name, secret_type, encoded)
 
 
 def namespace_is_missing(target: Target) -> bool:
@@ -66,6 +70,27 @@ def namespace_is_missing(target: Target) -> bool:
         if "Forbidden" in str(failure):
             return False
         raise
+
+
+def begin(target: Target, secrets: list[Object], dry_run: bool) -> Object:
+    if (new_namespace := namespace_is_missing(target)) and not dry_run:
+        target.kubectl("create", "namespace", "--", target.namespace)
+    interrupted = site_secrets.copies(target)
+    verbs = site_secrets.begin(target, secrets, dry_run)
+    return {
+        "changed": new_namespace or bool(verbs),
+        "replaced": [name for name, verb in verbs.items() if verb == "replace"],
+        "unsettled": sorted({*verbs, *interrupted}),
+        "diff": {"prepared": "".join(f"{verb} Secret {name}\n" for name, verb in verbs.items())},
+    }
+
+
+def undo(target: Target, replaced: list[str], restart: bool) -> None:
+    site_secrets.restore(target, replaced)
+    if restart and target.live_release():
+        rollout.restart(target)
+        rollout.await_ready(target, RECOVERY_SECONDS)
+    site_secrets.discard_copies(target)
 
 
 def main() -> None:
@@ -79,6 +104,9 @@ def main() -> None:
     module = AnsibleModule(
         argument_spec={
             "target": TARGET_OPTION,
+            "state": {"choices": ["pending", "settled", "restored"], "default": "pending"},
+            "replaced": {"type": "list", "elements": "str", "default": []},
+            "restart": {"type": "bool", "default": False},
             "secrets": {
                 "type": "list",
                 "elements": "dict",
@@ -89,35 +117,22 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    written: dict[str, list[str]] = {"create": [], "replace": []}
+    params, result = module.params, {"changed": True}
     try:
-        target = Target(**module.params["target"])
+        target = Target(**params["target"])
         # All are checked before any is written: a running broker takes up a route's new key at once.
-        secrets = [manifest(target.release, **entry) for entry in module.params["secrets"]]
-        if (new_namespace := namespace_is_missing(target)) and not module.check_mode:
-            target.kubectl("create", "namespace", "--", target.namespace)
-        unsettled = previous_secrets.copies(target)
-        for secret in secrets:
-            name = secret["metadata"]["name"]
-            if not secret["data"]:
-                continue
-            live = target.get("secret", name)
-            if live and live.get("data") == secret["data"]:
-                continue
-            verb = "replace" if live else "create"
-            written[verb].append(name)
-            if not module.check_mode:
-                if live and name not in unsettled:
-                    previous_secrets.keep(target, live)
-                target.kubectl(verb, "--filename=-", stdin=json.dumps(secret))
+        secrets = [each for entry in params["secrets"] if (each := manifest(target.release, **entry))["data"]]
+        if params["state"] == "pending":
+            result = begin(target, secrets, module.check_mode)
+        elif module.check_mode:
+            result = {"changed": False}
+        elif params["state"] == "settled":
+            site_secrets.settle(target, secrets)
+        else:
+            undo(target, params["replaced"], params["restart"])
     except Failure as failure:
         module.fail_json(str(failure))
-    summary = "".join(f"{verb} Secret {name}\n" for verb, names in written.items() for name in names)
-    module.exit_json(
-        changed=new_namespace or bool(summary),
-        replaced=sorted({*written["replace"], *unsettled}),
-        diff={"prepared": summary},
-    )
+    module.exit_json(**result)
 
 
 if __name__ == "__main__":

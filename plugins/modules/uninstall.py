@@ -2,8 +2,8 @@
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.previous_secrets import OWNER_LABEL
 from ..module_utils.programs import Failure
+from ..module_utils.site_secrets import OWNER_LABEL
 from ..module_utils.target import TARGET_OPTION, Target
 
 DOCUMENTATION = """

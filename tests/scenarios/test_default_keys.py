@@ -1,5 +1,6 @@
 """A deployment that changes the site's keys takes effect whole, or not at all."""
 
+import base64
 import shutil
 
 import pytest
@@ -25,35 +26,65 @@ def interrupting(tmp_path):
     return tmp_path
 
 
-def test_a_failed_upgrade_puts_the_keys_back(operator, release):
-    before = site_keys(release)
+def failing_upgrade(operator, **variables):
+    absent = dict.fromkeys(("broker", "services"), f"{site()['sandgate_registry']}/any:absent")
     done = operator.deploy(
-        "-vvv",
-        "--diff",
-        check=False,
-        sandgate_route_keys={"chat": "never-in-use"},
-        sandgate_images=dict.fromkeys(("broker", "services"), f"{site()['sandgate_registry']}/any:absent"),
-        sandgate_timeout=5,
+        "-vvv", "--diff", check=False, sandgate_images=absent, sandgate_timeout=5, **variables
     )
     assert done.returncode
-    assert "replace Secret sandgate-site-routes" in done.stdout
+    assert "rolled back" in done.stdout
+    return done.stdout
+
+
+def test_a_failed_upgrade_puts_the_keys_back(operator, release):
+    before = site_keys(release)
+    output = failing_upgrade(operator, sandgate_route_keys={"chat": "never-in-use"})
+    assert "replace Secret sandgate-site-routes" in output
     assert site_keys(release) == before
-    assert "never-in-use" not in done.stdout
-    assert before["sandgate-site-routes"]["chat"] not in done.stdout
+    old = before["sandgate-site-routes"]["chat"]
+    assert not [key for key in ("never-in-use", old, base64.b64decode(old).decode()) if key in output]
 
 
-def test_the_next_run_completes_an_interrupted_change(operator, release, provisioner, egress, interrupting):
+def test_a_removed_key_stays_until_the_upgrade_has_succeeded(operator, release, interrupting):
+    before = site_keys(release)
+    release.kubectl("patch", "secret", "sandgate-site-routes", '--patch={"stringData": {"retired": "key"}}')
+    assert operator.deploy(check=False, path=interrupting).returncode
+    assert site_keys(release).keys() > before.keys()
+    assert "retired" in site_keys(release)["sandgate-site-routes"]
+    operator.deploy()
+    assert site_keys(release) == before
+
+
+def test_an_api_key_ends_up_in_effect(operator, release, provisioner, egress, interrupting):
     def statuses(key):
         calls = ((provisioner, "/api/sandboxes"), (egress, "/broker/tasks"))
-        return [Api(service.url, key).call("GET", path)[0] for service, path in calls]
+        return {Api(service.url, key).call("GET", path)[0] for service, path in calls}
 
-    old, new, before = release.api_key, "the-next-api-key-of-this-site", site_keys(release)
-    assert operator.deploy(check=False, path=interrupting, sandgate_api_key=new).returncode
-    assert release.secret("sandgate-site-api-key", "api-key") == new
-    assert statuses(old) == [200, 200]
-    try:
-        operator.deploy(sandgate_api_key=new)
-        wait_for("the new key", lambda: statuses(new) + statuses(old) == [200, 200, 401, 401], seconds=20)
-    finally:
-        operator.deploy()
+    def await_change(old, new):
+        wait_for("the new key", lambda: (statuses(old), statuses(new)) == ({401}, {200}), seconds=20)
+
+    def interrupted_change(old, new):
+        assert operator.deploy(check=False, path=interrupting, sandgate_api_key=new).returncode
+        assert release.secret("sandgate-site-api-key", "api-key") == new
+        assert statuses(old) == {200}
+
+    first, second, third = (
+        release.api_key,
+        "the-second-api-key-of-this-site",
+        "the-third-api-key-of-this-site",
+    )
+    before = site_keys(release)
+
+    interrupted_change(first, second)
+    operator.deploy(sandgate_api_key=second)
+    await_change(first, second)
+
+    # A failure undoes only what its own run changed, so it never revives a retired key.
+    interrupted_change(second, third)
+    failing_upgrade(operator, sandgate_api_key=third)
+    await_change(second, third)
+
+    release.kubectl("delete", "secret", "sandgate-site-api-key")
+    operator.deploy()
+    await_change(third, first)
     assert site_keys(release) == before

@@ -17,11 +17,13 @@
       register: _deploy_release
   always:
     - name: Settle the keys, by putting the previous ones back if the upgrade failed
-      sandgate.sandgate.settle_secrets:
+      sandgate.sandgate.secrets:
         target: "{{ _site_target }}"
-        restore: "{{ _deploy_release is failed }}"
+        secrets: "{{ _deploy_site_secrets }}"
+        state: "{{ 'restored' if _deploy_release is failed else 'settled' }}"
+        replaced: "{{ _deploy_secrets.replaced }}"
         restart: "{{ _deploy_restart }}"
-      when: _deploy_secrets.replaced | length > 0
+      when: _deploy_secrets.unsettled | length > 0
 
 - name: Show the lines for DeerFlow's values
   ansible.builtin.debug:

@@ -37,4 +37,4 @@ _deploy_site_secrets:
     data: "{{ sandgate_route_keys }}"
     variable: sandgate_route_keys.*
 # These two are read at start-up. Route keys rotate with no restart.
-_deploy_restart: "{{ _deploy_secrets.replaced | select('search', '-(api-key|database)$') | length > 0 }}"
+_deploy_restart: "{{ _deploy_secrets.unsettled | select('search', '-(api-key|database)$') | length > 0 }}"

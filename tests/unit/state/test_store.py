@@ -129,3 +129,15 @@ async def test_a_replica_that_is_cut_off_stops_and_then_learns_what_it_missed(po
         await eventually(lambda: not cut_off.state.refusal)
         assert cut_off.tasks.by_token(kept)
         assert cut_off.tasks.by_token(revoked) is None
+
+
+@pytest.mark.parametrize("password", ["a@unseen", "a@unseen/b", "a@unseen?b", "a@unseen=b", "@unseen@"])
+def test_a_bare_at_sign_in_a_password_is_named_and_not_quoted(password):
+    with pytest.raises(StartError, match="%40") as refusal:
+        parse_url(f"postgresql://user:{password}@db.example.com/name")
+    assert "unseen" not in str(refusal.value)
+
+
+def test_at_signs_that_are_not_ambiguous_are_kept():
+    url = parse_url("postgresql://user@server:a%40b@db.example.com/name?application_name=c@d")
+    assert (url.username, url.password, url.host) == ("user@server", "a@b", "db.example.com")

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import sqlite3
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,7 @@ T = TypeVar("T")
 TIMEOUT_SECONDS = 8.0
 CONNECTIONS = 5
 URL_FORMS = "sqlite:///relative.db, sqlite:////absolute.db or postgresql://user:password@host/name"
+SECOND_AT_SIGN = re.compile(r"[^/]*//[^:/]*:[^@]*@([^?]*|[^=]*)@")  # after a password, and not in an option
 
 # A dead peer must become an error soon, on both sides: a replica that vanishes may be holding a clock.
 POSTGRESQL_DEFAULTS = {
@@ -96,6 +98,10 @@ def parse_url(url: str) -> sa.URL:
     except (sa.exc.ArgumentError, ValueError):
         raise StartError(f"database: not a URL; use {URL_FORMS}") from None
     if parsed.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
+        if SECOND_AT_SIGN.match(
+            url
+        ):  # the rest of the password would be read as the host, which errors quote
+            raise StartError("database: the URL has more than one @; write it as %40 in a password or name")
         return parsed.set(drivername="postgresql+psycopg")
     if parsed.drivername == "sqlite" and not parsed.host and parsed.database not in (None, "", ":memory:"):
         return parsed

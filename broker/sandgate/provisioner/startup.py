@@ -60,7 +60,8 @@ class Startup:
                 if sandbox.address and await self._serves(sandbox, front):
                     return (await self._mark_answered(sandbox)).describe()
                 await asyncio.sleep(max(PROBE_SECONDS, self._watcher.followers / PROBES_PER_SECOND))
-        await self._cluster.connect(service, sandbox)  # the Gateway goes on waiting, at the URL
+        if bound_address is None:  # the Gateway goes on waiting, at the URL
+            await self._cluster.connect(service, sandbox)
         return sandbox.describe() | {"status": "Pending", "detail": warning or "it does not answer yet"}
 
     async def _bind_address(self, sandbox: Sandbox) -> None:

@@ -42,10 +42,14 @@ unit: tools-test
 	pytest --quiet --numprocesses 3 --dist loadfile --timeout 300
 
 # A cluster that was running stays; one that the scenarios start goes with them.
+# The reset is for after an interrupted run, when molecule would skip its create step.
 scenarios: tools-test
 	[ -e $(CLUSTER)/pid ] || trap '$(MAKE) --no-print-directory down' EXIT; \
 	ansible-playbook playbooks/local_up.yml </dev/null; \
-	for scenario in $(SCENARIOS); do molecule test --scenario-name $$scenario </dev/null; done
+	for scenario in $(SCENARIOS); do \
+		molecule reset --scenario-name $$scenario </dev/null; \
+		molecule test --scenario-name $$scenario </dev/null; \
+	done
 
 bench: tools-bench
 	@for benchmark in $(BENCHMARKS); do \

@@ -16,7 +16,8 @@
     # In the node's network, where Services can be reached. pytest fails on a missing or empty folder.
     - name: Run the scenario's own tests
       ansible.builtin.command:
-        argv: "{{ pytest + [stem ~ '.py'] + query('ansible.builtin.fileglob', stem ~ '_*.py') | sort }}"
+        # The main file goes last, since it may end by uninstalling.
+        argv: "{{ pytest + query('ansible.builtin.fileglob', stem ~ '_*.py') | sort + [stem ~ '.py'] }}"
       vars:
         stem: "{{ project }}/tests/scenarios/test_{{ scenario }}"
         pytest:

@@ -2,6 +2,7 @@
 
 import base64
 import shutil
+from contextlib import suppress
 
 import pytest
 from harness.release import Api, wait_for
@@ -58,7 +59,8 @@ def test_a_removed_key_stays_until_the_upgrade_has_succeeded(operator, release, 
 def test_an_api_key_ends_up_in_effect(operator, release, provisioner, egress, interrupting):
     def statuses(key):
         calls = ((provisioner, "/api/sandboxes"), (egress, "/broker/tasks"))
-        return {Api(service.url, key).call("GET", path)[0] for service, path in calls}
+        with suppress(OSError):  # kube-proxy finds a restarted pod up to a second late
+            return {Api(service.url, key).call("GET", path)[0] for service, path in calls}
 
     def await_change(old, new):
         wait_for("the new key", lambda: (statuses(old), statuses(new)) == ({401}, {200}), seconds=20)

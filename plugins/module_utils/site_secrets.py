@@ -5,6 +5,7 @@ next run finds shows that the play was interrupted, and that the change may not 
 """
 
 import json
+from collections.abc import Container
 from contextlib import suppress
 
 from .programs import Failure
@@ -25,7 +26,7 @@ def manifest(release: str, name: str, secret_type: str, data: dict[str, str]) ->
     }
 
 
-def begin(target: Target, wanted: list[Object], dry_run: bool) -> dict[str, str]:
+def begin(target: Target, wanted: list[Object], copied: Container[str], dry_run: bool) -> dict[str, str]:
     """Returns `create` or `replace` for each Secret that differs."""
     verbs: dict[str, str] = {}
     try:
@@ -37,7 +38,7 @@ def begin(target: Target, wanted: list[Object], dry_run: bool) -> dict[str, str]
                 continue
             if not dry_run:
                 if live:
-                    _keep_copy(target, live)
+                    _keep_copy(target, live, exists=name in copied)
                 # Removed entries stay for now: Helm cannot roll back to pods that lack them.
                 _write(target, secret | {"data": live_data | secret["data"]}, exists=bool(live))
             verbs[name] = "replace" if live else "create"
@@ -74,11 +75,10 @@ def discard_copies(target: Target) -> None:
     target.kubectl("delete", "secrets", _copy_selector(target))
 
 
-def _keep_copy(target: Target, live: Object) -> None:
-    name = live["metadata"]["name"]
-    copy = _renamed(target, live, name + COPY_SUFFIX)
+def _keep_copy(target: Target, live: Object, *, exists: bool) -> None:
+    copy = _renamed(target, live, live["metadata"]["name"] + COPY_SUFFIX)
     copy["metadata"]["labels"][COPY_LABEL] = "true"
-    _write(target, copy, exists=name in copies(target))
+    _write(target, copy, exists=exists)
 
 
 def _write(target: Target, secret: Object, *, exists: bool) -> None:

@@ -16,11 +16,12 @@ module: secrets
 short_description: Keep the site's keys in Secrets
 description:
   - Creates the namespace if it is missing. A Secret with no data is not made.
+  - C(checked) only reads the keys, and does not reach the cluster.
   - A change is C(pending) before the release is upgraded, and C(settled) or C(restored) after it.
   - Returns the names that it C(replaced), and as C(unsettled) those whose value may not be in effect yet.
 extends_documentation_fragment: sandgate.sandgate.target
 options:
-  state: {description: The step of the change., choices: [pending, settled, restored], default: pending}
+  state: {description: The step., choices: [checked, pending, settled, restored], default: pending}
   replaced: {description: The Secrets to restore., type: list, elements: str, default: []}
   restart: {description: Whether to restart the Deployments after restoring., type: bool, default: false}
   secrets:
@@ -76,7 +77,7 @@ def begin(target: Target, secrets: list[Object], dry_run: bool) -> Object:
     if (new_namespace := namespace_is_missing(target)) and not dry_run:
         target.kubectl("create", "namespace", "--", target.namespace)
     interrupted = site_secrets.copies(target)
-    verbs = site_secrets.begin(target, secrets, dry_run)
+    verbs = site_secrets.begin(target, secrets, interrupted, dry_run)
     return {
         "changed": new_namespace or bool(verbs),
         "replaced": [name for name, verb in verbs.items() if verb == "replace"],
@@ -104,7 +105,7 @@ def main() -> None:
     module = AnsibleModule(
         argument_spec={
             "target": TARGET_OPTION,
-            "state": {"choices": ["pending", "settled", "restored"], "default": "pending"},
+            "state": {"choices": ["checked", "pending", "settled", "restored"], "default": "pending"},
             "replaced": {"type": "list", "elements": "str", "default": []},
             "restart": {"type": "bool", "default": False},
             "secrets": {
@@ -124,7 +125,7 @@ def main() -> None:
         secrets = [each for entry in params["secrets"] if (each := manifest(target.release, **entry))["data"]]
         if params["state"] == "pending":
             result = begin(target, secrets, module.check_mode)
-        elif module.check_mode:
+        elif params["state"] == "checked" or module.check_mode:
             result = {"changed": False}
         elif params["state"] == "settled":
             site_secrets.settle(target, secrets)

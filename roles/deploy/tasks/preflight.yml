@@ -14,6 +14,4 @@
   sandgate.sandgate.secrets:
     target: "{{ _site_target }}"
     secrets: "{{ _deploy_site_secrets }}"
-  check_mode: true
-  diff: false
-  changed_when: false
+    state: checked

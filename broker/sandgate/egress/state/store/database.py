@@ -98,9 +98,8 @@ def parse_url(url: str) -> sa.URL:
     except (sa.exc.ArgumentError, ValueError):
         raise StartError(f"database: not a URL; use {URL_FORMS}") from None
     if parsed.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
-        if SECOND_AT_SIGN.match(
-            url
-        ):  # the rest of the password would be read as the host, which errors quote
+        # The rest of the password would be read as the host, which errors quote.
+        if SECOND_AT_SIGN.match(url):
             raise StartError("database: the URL has more than one @; write it as %40 in a password or name")
         return parsed.set(drivername="postgresql+psycopg")
     if parsed.drivername == "sqlite" and not parsed.host and parsed.database not in (None, "", ":memory:"):

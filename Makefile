@@ -3,8 +3,6 @@ SHELL := bash
 export PATH := $(CURDIR)/.tools/venv/bin:$(CURDIR)/.tools/cluster/bin:$(CURDIR)/.tools/checks/bin:$(PATH)
 export ANSIBLE_COLLECTIONS_PATH := $(CURDIR)/playbooks/collections
 export PWD := $(CURDIR)
-# ansible-core 2.19 imports an algorithm that its cryptography library warns about at every start.
-export PYTHONWARNINGS := ignore:DSA is deprecated
 
 CLUSTER := .local/cluster
 SCENARIOS ?= default host_path broken upgrade faults burst install

@@ -4,12 +4,9 @@ import json
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import TypeVar
 
 from .programs import Failure
 from .target import Target
-
-Result = TypeVar("Result")
 
 
 def restart(target: Target) -> None:
@@ -21,7 +18,7 @@ def await_ready(target: Target, seconds: int) -> None:
     explained(target, lambda: target.kubectl(*command))
 
 
-def explained(target: Target, step: Callable[[], Result]) -> Result:
+def explained[Result](target: Target, step: Callable[[], Result]) -> Result:
     """Helm and kubectl say only that they timed out, and a rollback removes the pods that could say why."""
     troubles: dict[str, str] = {}
     with ThreadPoolExecutor() as pool:

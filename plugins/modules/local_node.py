@@ -50,7 +50,7 @@ def running_pid(folder: Path) -> int | None:
     try:
         pid = int((folder / "pid").read_text())
         return pid if CGROUP_NAME in Path(f"/proc/{pid}/cgroup").read_text() else None
-    except (FileNotFoundError, ProcessLookupError):
+    except FileNotFoundError, ProcessLookupError:
         return None
 
 

@@ -20,7 +20,7 @@ def work(sandbox, canary):
 def status_of(api, path):
     try:
         status, answer = api.call("GET", path)
-    except (OSError, http.client.HTTPException):
+    except OSError, http.client.HTTPException:
         return "unreachable"
     return answer.get("status", status) if status == 200 else status
 

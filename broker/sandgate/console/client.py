@@ -29,7 +29,7 @@ class Client:
         try:
             parts = urlsplit(url)
             self._connection = CONNECTIONS[parts.scheme](parts.netloc, timeout=TIMEOUT_SECONDS)
-        except (KeyError, ValueError, HTTPException):
+        except KeyError, ValueError, HTTPException:
             raise CommandError(f"the {name}'s URL must look like http://host:port, not {url!r}") from None
         self._base = parts.path.rstrip("/")
 
@@ -52,7 +52,7 @@ class Client:
         kind = UnavailableError if status >= 500 else CommandError
         try:
             answer: Json = dict(json.loads(text))
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise kind(f"{self._name} answered HTTP {status}, and not with a JSON object") from None
         if status >= 300:
             cause = answer.get("error") or answer.get("detail")

@@ -51,7 +51,7 @@ class Client:
         "stream",
     )
 
-    def __init__(self, gate: "Gate", connection: Socket, address: str) -> None:
+    def __init__(self, gate: Gate, connection: Socket, address: str) -> None:
         self.holder: Task | str | None = None  # whose limit it counts against: a task's, or its address's
         self.job: Job | None = None
         self.idle_seconds = 0

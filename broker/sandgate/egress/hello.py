@@ -53,7 +53,7 @@ class HelloCheck:
         try:
             if all(normalise_host(name.decode("ascii")) == self._host for name in names):
                 return True
-        except (HostError, UnicodeError):
+        except HostError, UnicodeError:
             pass
         raise HelloError("sni mismatch")
 

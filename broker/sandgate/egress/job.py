@@ -39,7 +39,7 @@ class Job:
         "worker",
     )
 
-    def __init__(self, client: "Client", request: Request) -> None:
+    def __init__(self, client: Client, request: Request) -> None:
         self.client = client
         self.request = request
         self.started = monotonic()

@@ -22,6 +22,7 @@ from sandgate.egress.stream import Acceptor
 
 log = logging.getLogger(__name__)
 
+TCP_NOTSENT_LOWAT = 25  # Linux has had it since 3.12; a Python built on older headers has no name for it
 BACKLOG = 4096
 UNSENT_BYTES = 1 << 17  # a short kernel queue makes downloads steadier, and a stalled reader cheaper
 YOUNG_OBJECTS = 5000  # more than one round of requests allocates, nearly all of which it frees again
@@ -47,7 +48,7 @@ def _listen(
         cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
         raise StartError(f"{key}: cannot listen on {address}: {cause}") from None
     tune(listener)
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, UNSENT_BYTES)
+    listener.setsockopt(socket.IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_BYTES)
     return Acceptor(reactor, listener, accepted)
 
 

@@ -39,7 +39,7 @@ class Acceptor:
                 connection = Socket(self._family, socket.SOCK_STREAM, 0, fd)
                 connection.setblocking(False)
                 self._accepted(connection, peer[0].removeprefix("::ffff:"))
-            except (BlockingIOError, ConnectionError):
+            except BlockingIOError, ConnectionError:
                 return
             except OSError as error:
                 log.error("not accepting connections for a second: %s", error.strerror)

@@ -17,7 +17,7 @@ class Endpoint:
         try:
             self.packed = socket.inet_pton(self.family, self.host)
             self.port = int(port)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             raise InitError(f"{variable} must be ip:port or [ipv6]:port, not {text!r}") from None
         if not 0 < self.port < 65536:
             raise InitError(f"{variable}: a port is between 1 and 65535, not {self.port}")

@@ -59,7 +59,7 @@ class Policies:
         try:
             try:
                 status, answer = await self._exchange(method, path, body)
-            except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
+            except aiohttp.ServerDisconnectedError, aiohttp.ClientOSError:
                 # A replica has just stopped. Every call here is idempotent.
                 status, answer = await self._exchange(method, path, body)
         except (aiohttp.ClientError, TimeoutError) as error:

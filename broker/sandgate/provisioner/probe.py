@@ -12,5 +12,5 @@ async def answers(http: aiohttp.ClientSession, url: str, dial_seconds: float = D
     try:
         async with http.get(url, timeout=timeout, headers=headers, allow_redirects=False) as reply:
             return reply.status == 200
-    except (aiohttp.ClientError, TimeoutError):
+    except aiohttp.ClientError, TimeoutError:
         return False

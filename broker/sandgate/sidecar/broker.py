@@ -81,7 +81,7 @@ class _Call:
             except Rejected as rejection:
                 self._record.update(decision="deny", reason=str(rejection))
                 raise
-            except (ConnectionError, TimeoutError):
+            except ConnectionError, TimeoutError:
                 self._record["error"] = "the caller went away"
                 return
             finally:
@@ -114,7 +114,7 @@ class _Call:
         except TransferTimedOut:
             self._record["error"] = TIMED_OUT
             return self._say_timed_out()
-        except (Rejected, ConnectionError, TimeoutError):
+        except Rejected, ConnectionError, TimeoutError:
             raise
         except Exception as error:
             cause = error.strerror if isinstance(error, OSError) else type(error).__name__

@@ -60,7 +60,7 @@ class ExecCaller(Caller):
             self.stdin = base64.b64decode(
                 "".join(str.split("" if encoded is None else encoded)), validate=True
             )
-        except (ValueError, TypeError, KeyError, RecursionError):
+        except ValueError, TypeError, KeyError, RecursionError:
             raise Rejected(400, "invalid request") from None
         self._output = {wire.STDOUT: bytearray(), wire.STDERR: bytearray()}
         self._truncated = False

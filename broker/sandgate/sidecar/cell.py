@@ -42,7 +42,7 @@ def _shared_rules(settings: Settings) -> list[tuple[str, int]]:
 
 
 class Cell:
-    def __init__(self, cells: "Cells") -> None:
+    def __init__(self, cells: Cells) -> None:
         self._cells = cells
         self.folder = os.path.join(cells.root, os.urandom(8).hex())
         self.cwd, self._home = f"{self.folder}/work", f"{self.folder}/home"

@@ -43,7 +43,7 @@ def confine_thread(abi: int, rules: Iterable[tuple[str, int]]) -> None:
         for path, rights in rules:
             try:
                 fd = os.open(path, os.O_PATH)
-            except (FileNotFoundError, PermissionError):
+            except FileNotFoundError, PermissionError:
                 continue
             try:
                 rights &= handled if stat.S_ISDIR(os.fstat(fd).st_mode) else handled & _FILE_RIGHTS

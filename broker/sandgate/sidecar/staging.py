@@ -53,7 +53,7 @@ class Staging:
         """Returns the arguments for the CLI."""
         try:
             return self._stage(words, profile)
-        except (ConnectionError, TimeoutError):
+        except ConnectionError, TimeoutError:
             if self._expired:
                 raise TransferTimedOut from None
             raise
@@ -186,9 +186,9 @@ class Staging:
             name, *numbers = wire.unpack(frame[1])
             try:
                 self._store(caller.link, frame[0], base, name, *map(int, numbers))
-            except (ValueError, TypeError, OverflowError):
+            except ValueError, TypeError, OverflowError:
                 raise ConnectionError("the entry is malformed") from None
-            except (ConnectionError, TimeoutError):
+            except ConnectionError, TimeoutError:
                 raise
             except OSError as error:
                 where = os.path.join(base, name)

@@ -59,7 +59,7 @@ class Vault:
                 try:
                     with open(path, "rb") as file:
                         secrets += _file_secrets(file.read(_MAX_SECRET_BYTES), path != self._settings_file)
-                except (FileNotFoundError, PermissionError):
+                except FileNotFoundError, PermissionError:
                     continue  # then the CLI cannot read it either
             # A token that was just replaced may still be valid, and still be in a command's output.
             masks = {secret: MASK for secret in secrets + previous if len(secret) >= MIN_PATTERN}
@@ -71,7 +71,7 @@ class Vault:
         while folders:
             try:
                 entries = list(os.scandir(folders.pop()))
-            except (FileNotFoundError, PermissionError):
+            except FileNotFoundError, PermissionError:
                 continue
             for entry in entries:
                 if entry.path in self._public:

@@ -15,7 +15,7 @@ def group_is_gone(group):
     def member(process):
         try:
             return os.getpgid(process.pid) == group and process.status() != psutil.STATUS_ZOMBIE
-        except (ProcessLookupError, psutil.NoSuchProcess):
+        except ProcessLookupError, psutil.NoSuchProcess:
             return False
 
     return not any(map(member, psutil.process_iter()))

@@ -67,7 +67,7 @@ class Rewriter:
             return data
         try:
             document = json.loads(data)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise BrokenReply("the server sent a message that is not JSON") from None
         messages = as_list(document)
         rewritten = [self._message(message, tools) for message in messages]

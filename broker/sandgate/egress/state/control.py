@@ -29,7 +29,7 @@ OPEN_PATHS = ("/health", "/metrics")
 
 
 class ControlApi:
-    def __init__(self, state: "State") -> None:
+    def __init__(self, state: State) -> None:
         self._state = state
         self._database = state.database
         self._key_hash = hash_token(state.api_key)

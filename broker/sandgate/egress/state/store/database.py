@@ -8,14 +8,12 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, nullcontext
 from threading import Lock
-from typing import TypeVar
 
 import sqlalchemy as sa
 
 from sandgate.egress.state.errors import StartError, StoreError
 from sandgate.egress.state.store.migrations import upgrade
 
-T = TypeVar("T")
 
 TIMEOUT_SECONDS = 8.0
 CONNECTIONS = 5
@@ -50,7 +48,7 @@ class Lane:
         self._begin = begin
         self._turn = turn
 
-    async def run(
+    async def run[T](
         self, work: Callable[..., T], *arguments: object, timeout: float | None = TIMEOUT_SECONDS
     ) -> T:
         """Call `work(connection, *arguments)` in a transaction. Raises StoreError."""
@@ -60,7 +58,7 @@ class Lane:
         except TimeoutError:
             raise StoreError(f"no answer within {timeout:g} s") from None
 
-    def _transact(self, work: Callable[..., T], arguments: tuple[object, ...]) -> T:
+    def _transact[T](self, work: Callable[..., T], arguments: tuple[object, ...]) -> T:
         try:
             with self._turn, self._engine.begin() as connection:
                 if self._begin:
@@ -95,7 +93,7 @@ class Database:
 def parse_url(url: str) -> sa.URL:
     try:
         parsed = sa.make_url(url.strip())
-    except (sa.exc.ArgumentError, ValueError):
+    except sa.exc.ArgumentError, ValueError:
         raise StartError(f"database: not a URL; use {URL_FORMS}") from None
     if parsed.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
         # The rest of the password would be read as the host, which errors quote.

@@ -63,7 +63,7 @@ class Cursor(NamedTuple):
         return f"{self.view}-{self.position}-{self.offset}"
 
     @classmethod
-    def parse(cls, text: str | None, view: str) -> "Cursor":
+    def parse(cls, text: str | None, view: str) -> Cursor:
         if not text:
             return cls(view)
         if match := re.fullmatch(view + r"-([0-9]{1,18})-([0-9]{1,9})", text):

@@ -3,11 +3,11 @@
 from time import time
 from typing import TYPE_CHECKING
 
+from sandgate.contract.hosts import HostRules
 from sandgate.egress.arrival import Arrival
 from sandgate.egress.decisions import basic_credentials
 from sandgate.egress.exchange import Origin, Refusal
 from sandgate.egress.forward import Forward
-from sandgate.egress.hosts import HostRules
 from sandgate.egress.job import Job
 from sandgate.egress.messages import Request, RequestReader
 from sandgate.egress.reactor import Channel, Socket

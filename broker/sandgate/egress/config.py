@@ -18,7 +18,7 @@ from pydantic import (
     model_validator,
 )
 
-from sandgate.egress.hosts import join_authority, normalise_host, split_authority
+from sandgate.contract.hosts import join_authority, normalise_host, split_authority
 from sandgate.egress.routes.config import LlmRoute, McpRoute, RouteName
 
 MAX_FILE_BYTES = 1 << 20

@@ -5,8 +5,8 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from sandgate.contract.hosts import HostError, join_authority, rule_for, split_authority
 from sandgate.egress.exchange import Origin, Refusal
-from sandgate.egress.hosts import HostError, join_authority, rule_for, split_authority
 
 _URL = re.compile(rb"(https?://[^/?#]*)([^#]*)", re.IGNORECASE)
 

@@ -8,12 +8,12 @@ from base64 import b64encode
 from collections.abc import Sequence
 from functools import lru_cache
 
+from sandgate.contract.hosts import is_address, join_authority
 from sandgate.egress.config import Config
 from sandgate.egress.connecting import Connecting, family_of
 from sandgate.egress.decisions import address_refused
 from sandgate.egress.exchange import Origin, UpstreamError
 from sandgate.egress.guard import AddressGuard, effective_address
-from sandgate.egress.hosts import is_address, join_authority
 from sandgate.egress.messages import ResponseReader
 from sandgate.egress.reactor import Channel, Reactor
 from sandgate.egress.resolver import Resolver

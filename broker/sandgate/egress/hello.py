@@ -2,7 +2,7 @@
 
 import struct
 
-from sandgate.egress.hosts import HostError, is_address, normalise_host
+from sandgate.contract.hosts import HostError, is_address, normalise_host
 
 MAX_HELLO_BYTES = 1 << 16
 _RECORD_TYPES = range(20, 25)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import zip_longest
 from weakref import WeakValueDictionary
 
-from sandgate.egress.hosts import is_address
+from sandgate.contract.hosts import is_address
 
 CACHE_SECONDS = 10
 THREADS = 64

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from sandgate.contract.commands import is_command_rule
 from sandgate.sidecar.profile import Profile
 
 PROXY_VARIABLES = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy")
@@ -50,8 +51,7 @@ def _rules(environ: Mapping[str, str], name: str) -> list[str]:
     rules = [rule.strip() for rule in re.split(r"[,\n]", environ.get(name, "")) if rule.strip()]
     for rule in rules:
         # A deny rule that can never match would fail in silence.
-        words = rule.split()
-        if words[0] == "lark-cli" or not all(re.fullmatch(r"[\w+/][\w+./:-]*", word) for word in words):
+        if not is_command_rule(rule):
             raise ValueError(f"{name}: {rule!r} is not a rule; write command words, as in 'mail +send, wiki'")
     return rules
 

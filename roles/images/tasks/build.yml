@@ -24,6 +24,7 @@
           entrypoint: "{{ _images_source }}/broker/entrypoint.py"
           sandgate/__init__.py: "{{ _images_package }}/__init__.py"
           sandgate/cli.py: "{{ _images_package }}/cli.py"
+          sandgate/contract: "{{ _images_package }}/contract"
           sandgate/podinit: "{{ _images_package }}/podinit"
           sandgate/shim: "{{ _images_package }}/shim"
           sandgate/sidecar: "{{ _images_package }}/sidecar"

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandgate.egress.hosts import HostRules
+from sandgate.contract.hosts import HostRules
 from sandgate.egress.routes.compression import PIECE_BYTES, Inflater
 from sandgate.egress.routes.config import LlmRoute, McpRoute
 from sandgate.egress.routes.documents import parse_document

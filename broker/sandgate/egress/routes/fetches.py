@@ -2,7 +2,7 @@
 
 import re
 
-from sandgate.egress.hosts import HostError, HostRules, split_authority
+from sandgate.contract.hosts import HostError, HostRules, split_authority
 from sandgate.egress.routes.reach import Reach
 from sandgate.egress.routes.refusal import Refusal, quoted
 

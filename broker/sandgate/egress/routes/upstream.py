@@ -5,8 +5,8 @@ import ssl
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from sandgate.contract.hosts import normalise_host
 from sandgate.egress.exchange import Exchange, Headers, Origin, Reply
-from sandgate.egress.hosts import normalise_host
 from sandgate.egress.routes.config import Route
 from sandgate.egress.routes.headers import TOKEN_HEADERS, request_headers
 from sandgate.egress.routes.key_text import KeyFileError

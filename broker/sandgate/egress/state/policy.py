@@ -9,7 +9,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
-from sandgate.egress.hosts import HostRules, RuleError
+from sandgate.contract.hosts import HostRules, RuleError
 from sandgate.egress.state.errors import RequestError
 
 MAX_RULES = 10_000

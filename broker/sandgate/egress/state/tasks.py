@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import orjson
 
-from sandgate.egress.hosts import HostRules, RuleError
+from sandgate.contract.hosts import HostRules, RuleError
 from sandgate.egress.state.tokens import hash_token
 
 log = logging.getLogger(__name__)

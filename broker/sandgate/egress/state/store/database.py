@@ -14,7 +14,6 @@ import sqlalchemy as sa
 from sandgate.egress.state.errors import StartError, StoreError
 from sandgate.egress.state.store.migrations import upgrade
 
-
 TIMEOUT_SECONDS = 8.0
 CONNECTIONS = 5
 URL_FORMS = "sqlite:///relative.db, sqlite:////absolute.db or postgresql://user:password@host/name"

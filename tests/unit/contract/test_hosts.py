@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from sandgate.egress.hosts import HostError, HostRules, RuleError, normalise_host
+from sandgate.contract.hosts import HostError, HostRules, RuleError, normalise_host
 
 
 @pytest.mark.parametrize(

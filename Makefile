@@ -32,6 +32,7 @@ lint: tools-test
 	ruff check
 	ruff format --check
 	mypy broker/sandgate broker/entrypoint.py plugins roles/local_cluster/files scripts
+	lint-imports --no-cache
 	ansible-lint --offline </dev/null
 	helm lint --strict charts/sandgate -f charts/sandgate/ci/default-values.yaml
 	actionlint

@@ -41,6 +41,7 @@ class Address(NamedTuple):
 class UpstreamProxy(NamedTuple):
     address: Address
     credentials: str | None  # user:password
+    tls: bool = False
 
 
 def _address(given: object) -> Address:
@@ -58,11 +59,14 @@ def _upstream_proxy(given: object) -> UpstreamProxy | None:
     if given == "":
         return None
     url = urlsplit(str(given).strip())
-    if url.scheme != "http" or url.path not in ("", "/") or url.query or url.fragment:
-        raise ValueError("expected http://[user:password@]host:port, with the password percent-encoded")
+    if url.scheme not in ("http", "https") or url.path not in ("", "/") or url.query or url.fragment:
+        raise ValueError(
+            "expected http://[user:password@]host:port or https://, the password percent-encoded"
+        )
     credentials, _, authority = url.netloc.rpartition("@")
     host, port = split_authority(authority)
-    return UpstreamProxy(Address(host, port or 80), unquote(credentials) or None)
+    tls = url.scheme == "https"
+    return UpstreamProxy(Address(host, port or (443 if tls else 80)), unquote(credentials) or None, tls)
 
 
 def _not_boolean(given: object) -> object:
@@ -96,6 +100,7 @@ class Config(Section):
     allow_networks: tuple[Network, ...] = ()
     allow_private_hosts: tuple[Annotated[str, AfterValidator(normalise_host)], ...] = ()
     upstream_proxy: Annotated[UpstreamProxy | None, PlainValidator(_upstream_proxy)] = None
+    ca_file: Path | None = None
     drain_seconds: Number = Field(default=20, ge=0)
     limits: Limits = Limits()
     llm: dict[RouteName, LlmRoute] = {}

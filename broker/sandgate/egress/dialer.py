@@ -4,6 +4,7 @@ import asyncio
 import errno
 import os
 import socket
+import ssl
 from base64 import b64encode
 from collections.abc import Sequence
 from functools import lru_cache
@@ -12,12 +13,14 @@ from sandgate.contract.hosts import is_address, join_authority
 from sandgate.egress.config import Config
 from sandgate.egress.connecting import Connecting, family_of
 from sandgate.egress.decisions import address_refused
-from sandgate.egress.exchange import Origin, UpstreamError
+from sandgate.egress.exchange import Origin, UpstreamError, unreachable
 from sandgate.egress.guard import AddressGuard, effective_address
 from sandgate.egress.messages import ResponseReader
 from sandgate.egress.reactor import Channel, Reactor
 from sandgate.egress.resolver import Resolver
 from sandgate.egress.state import Task
+from sandgate.egress.tls import secure
+from sandgate.egress.tls_bridge import as_plain_socket
 
 
 def _is_local(address: str) -> bool:
@@ -32,11 +35,6 @@ def _is_local(address: str) -> bool:
 
 def _is_loopback(host: str) -> bool:
     return effective_address(host).is_loopback if is_address(host) else host == "localhost"
-
-
-def unreachable(origin: Origin, cause: str, status: int = 502) -> UpstreamError:
-    where = join_authority(origin.host, origin.port)
-    return UpstreamError(status, "upstream unreachable", f"cannot reach {where}: {cause}")
 
 
 def failed(origin: Origin, error_number: int | None) -> UpstreamError:
@@ -56,6 +54,7 @@ class Dialer:
         self._permitted = lru_cache(maxsize=1024)(self._check)
         self._proxy = config.upstream_proxy
         self._resolver = Resolver()
+        self._ca_file = str(config.ca_file) if config.ca_file else None
         self.timeout = config.limits.connect_seconds
         self.proxy_authorization = (
             b"Proxy-Authorization: Basic %b\r\n" % b64encode(self._proxy.credentials.encode())
@@ -91,6 +90,9 @@ class Dialer:
         except OSError as error:
             raise failed(origin, error.errno) from None
 
+    async def secure(self, connection: socket.socket, origin: Origin) -> ssl.SSLSocket:
+        return await secure(self._reactor, connection, origin, self._ca_file, self.timeout)
+
     def close(self) -> None:
         self._resolver.close()
 
@@ -117,6 +119,9 @@ class Dialer:
             pass  # behind a corporate proxy, outside names often resolve only there
         host, port = self._proxy.address
         connection = await self._connect(await self._resolver.resolve(host, None), port)
+        if self._proxy.tls:
+            secured = await self.secure(connection, Origin(host, port, tls=True))
+            connection = as_plain_socket(self._reactor, secured) if tunnel else secured
         try:
             if tunnel:
                 await self._ask_for_tunnel(connection, origin)

@@ -14,6 +14,8 @@ none was begun), and writes one audit record from the exchange's fields.
 from collections.abc import AsyncIterator, Callable
 from typing import Any, NamedTuple, Protocol
 
+from sandgate.contract.hosts import join_authority
+
 Headers = list[tuple[bytes, bytes]]
 
 
@@ -38,6 +40,11 @@ class Origin(NamedTuple):
     port: int
     tls: bool
     ca_file: str | None = None
+
+
+def unreachable(origin: Origin, cause: str, status: int = 502) -> UpstreamError:
+    where = join_authority(origin.host, origin.port)
+    return UpstreamError(status, "upstream unreachable", f"cannot reach {where}: {cause}")
 
 
 class Reply(Protocol):

@@ -19,6 +19,7 @@ from sandgate.egress.reactor import Reactor, Socket, tune
 from sandgate.egress.routes import Routes
 from sandgate.egress.state import StartError, State
 from sandgate.egress.stream import Acceptor
+from sandgate.egress.tls import client_context
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +63,11 @@ def prepare(config: Config, api_key: str) -> tuple[State, Routes]:
         llm_routes=config.llm.keys(),
         mcp_routes=config.mcp.keys(),
     )
+    try:
+        if config.ca_file:
+            client_context(None, str(config.ca_file))
+    except OSError as error:
+        raise StartError(f"ca_file {config.ca_file}: {error.strerror}") from None
     try:
         return state, Routes(config.llm, config.mcp, state)
     except ValueError as error:

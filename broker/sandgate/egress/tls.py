@@ -10,27 +10,35 @@ import socket
 import ssl
 from functools import lru_cache
 
-from sandgate.egress.dialer import unreachable
-from sandgate.egress.exchange import Origin
+from sandgate.egress.exchange import Origin, unreachable
 from sandgate.egress.reactor import READ, WRITE, Channel, Reactor
 
 
+def client_context(only: str | None, beside_system: str | None) -> ssl.SSLContext:
+    """Trusts the authorities in `only` or, without it, the system's and more. Raises OSError."""
+    ca_file = only or beside_system
+    return _context(ca_file, not only, os.path.getmtime(ca_file) if ca_file else 0)
+
+
 @lru_cache(maxsize=64)
-def _context(ca_file: str | None, _modified: float) -> ssl.SSLContext:
+def _context(ca_file: str | None, with_system: bool, _modified: float) -> ssl.SSLContext:
     context = ssl.create_default_context(cafile=ca_file)
+    if ca_file and with_system:
+        context.load_default_certs()
+    # Older private authorities lack extensions that only the strict profile demands. curl takes them too.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     context.options |= ssl.OP_NO_RENEGOTIATION  # so that a write never has to wait for a read
     context.options &= ~ssl.OP_IGNORE_UNEXPECTED_EOF  # or a reply that is cut short could look whole
     return context
 
 
 async def secure(
-    reactor: Reactor, connection: socket.socket, origin: Origin, seconds: float
+    reactor: Reactor, connection: socket.socket, origin: Origin, ca_file: str | None, seconds: float
 ) -> ssl.SSLSocket:
     """Take over a connection, and verify that the origin is at its other end. Raises UpstreamError."""
     try:
         with connection:  # wrapping moves the descriptor out of it
-            context = _context(origin.ca_file, os.path.getmtime(origin.ca_file) if origin.ca_file else 0)
-            secured = context.wrap_socket(
+            secured = client_context(origin.ca_file, ca_file).wrap_socket(
                 connection,
                 server_hostname=origin.host,
                 do_handshake_on_connect=False,

@@ -3,13 +3,12 @@
 from collections import defaultdict
 from typing import Protocol
 
-from sandgate.egress.dialer import Dialer, unreachable
-from sandgate.egress.exchange import Origin, UpstreamError
+from sandgate.egress.dialer import Dialer
+from sandgate.egress.exchange import Origin, UpstreamError, unreachable
 from sandgate.egress.messages import ResponseReader
 from sandgate.egress.reactor import Channel, Reactor, Socket
 from sandgate.egress.state import Task
 from sandgate.egress.stream import Stream
-from sandgate.egress.tls import secure
 
 # Common servers close after 5 idle seconds, and a request sent at that moment cannot always be repeated.
 IDLE_SWEEPS = 4
@@ -139,7 +138,7 @@ class Pool:
             self._make_room(self._idle[task])
         connection = await dialer.dial(origin, task, tunnel=origin.tls)
         if origin.tls:
-            connection = await secure(self._reactor, connection, origin, dialer.timeout)
+            connection = await dialer.secure(connection, origin)
         absolute_form = dialer.uses_proxy(origin) and not origin.tls
         proxy_lines = dialer.proxy_authorization if absolute_form else None
         return Upstream(self._reactor, connection, task, origin, proxy_lines)

@@ -76,7 +76,7 @@ def test_the_environment_overrides_settings_that_hold_passwords(load):
         SANDGATE_UPSTREAM_PROXY="http://u:hunter2%40@other.example.com:1\n",
     )
     assert config.database == "postgresql://u:hunter2@db.example.com/x"
-    assert config.upstream_proxy == (("other.example.com", 1), "u:hunter2@")
+    assert config.upstream_proxy == (("other.example.com", 1), "u:hunter2@", False)
     assert "other.example.com:1" in config.describe() and "hunter2" not in config.describe()
 
 

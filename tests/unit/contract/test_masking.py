@@ -1,0 +1,44 @@
+import json
+import os
+import random
+from base64 import b64encode
+from urllib.parse import quote
+
+import pytest
+
+from sandgate.contract.masking import Mask, MaskedStream
+
+KEY = 'sk-0123/4567+89"abcdefghijklmnopqrstuv'
+NOISE = random.Random(8).randbytes(20_000)
+
+
+@pytest.mark.parametrize("echo", [KEY, json.dumps(KEY)[1:-1], quote(KEY), quote(KEY, safe="")])
+def test_each_spelling_becomes_as_many_asterisks(echo):
+    assert Mask([KEY]).apply(f"<{echo}>".encode()) == b"<" + b"*" * len(echo) + b">"
+
+
+@pytest.mark.parametrize("before", [b"", b"a", b"ab"])
+def test_a_binary_secret_is_masked_plain_and_inside_base64(before):
+    secret = NOISE[:32]
+    mask = Mask([os.fsdecode(secret)])
+    assert mask.apply(before + secret) == before + b"*" * 32
+    assert mask.apply(b64encode(before + secret + b"after")).count(b"*") >= 41
+
+
+@pytest.mark.parametrize("length", [8, 22, 23, 30, 31, 32, 39, 200])
+def test_a_secret_in_bulk_is_found_wherever_it_lies(length):
+    secret = random.Random(1000 + length).randbytes(length)
+    mask = Mask(replacements={secret: b"***"})
+    for gap in range(80):
+        for before, after in ((NOISE[:gap], NOISE), (NOISE + NOISE[:gap], b""), (NOISE, NOISE[:gap])):
+            assert mask.apply(before + secret + after) == before + b"***" + after
+    assert mask.apply(NOISE + secret[1:]) == NOISE + secret[1:]
+
+
+def test_overlapping_secrets_are_both_hidden_and_the_length_stays():
+    assert Mask(["aaaabbbbcc", "bbccddddee"]).apply(b"<aaaabbbbccddddee>") == b"<" + b"*" * 16 + b">"
+
+
+def test_what_is_held_back_does_not_confirm_a_guess():
+    right, wrong = (MaskedStream(Mask([KEY])).feed(NOISE + guess) for guess in (b"sk-0123/45", b"sk-0123/46"))
+    assert right == wrong

@@ -3,7 +3,7 @@ import io
 import pytest
 
 from sandgate.egress.state import StartError
-from tests.unit.state.replica import running
+from tests.unit.state.replica import eventually, running
 
 
 @pytest.fixture
@@ -104,3 +104,12 @@ async def test_what_prevents_a_start_is_named(broker, sqlite_url, tmp_path):
             async with running(url, **settings):
                 pass
         assert "hunter2" not in str(raised.value)
+
+
+async def test_a_dead_background_job_fails_health_and_closes_access(broker, monkeypatch):
+    task = await broker.task()
+    await broker.call("GET", "/alive")
+    monkeypatch.setattr(broker.tasks, "expire", lambda: 1 / 0)
+    await eventually(lambda: not task.live)
+    for path in ("/health", "/alive"):
+        assert "expire_regularly has ended" in (await broker.call("GET", path, expect=503))["error"]

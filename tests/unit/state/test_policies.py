@@ -229,3 +229,21 @@ async def test_a_renewal_tells_a_lapse_from_a_decision(broker):
     tasks = [{"task_id": task_id, "instance": "one"} for task_id in ids]
     answer = await broker.call("POST", "/broker/renewals", {"tasks": tasks})
     assert answer == {"missing": ids[1:], "lapsed": ["expired", "unknown"]}
+
+
+async def test_a_host_is_removed_in_any_spelling_and_the_others_stay(broker):
+    task = await broker.task(allow_egress_hosts=["Docs.Example.com.", "example.org"])
+    change = {
+        "remove_egress_hosts": ["docs.example.com", "absent.example.com"],
+        "add_egress_hosts": ["example.net"],
+    }
+    assert (await broker.policy("PATCH", "a", change))["allow_egress_hosts"] == ["example.org", "example.net"]
+    assert list(task.hosts) == ["example.org", "example.net"]
+
+
+async def test_no_renewal_reaches_past_a_lifetime(broker):
+    short, control = await broker.task("short", ttl_seconds=50), await broker.task("control", ttl_seconds=50)
+    registered_end = short.expires_at
+    await broker.renew({"task_id": "short", "lifetime_seconds": 60}, {"task_id": "control"}, ttl_seconds=900)
+    assert short.expires_at == pytest.approx(registered_end + 10, abs=0.01)
+    assert control.expires_at > registered_end + 800

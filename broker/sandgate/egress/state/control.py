@@ -13,7 +13,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from sandgate.egress.state.audit import NO_TASK
 from sandgate.egress.state.errors import RequestError, StoreError
-from sandgate.egress.state.policy import Policy, Renewals, Widening, check_rules, checked_task_id
+from sandgate.egress.state.policy import HostChange, Policy, Renewals, checked_task_id
 from sandgate.egress.state.store import policies, records
 from sandgate.egress.state.tasks import TaskRow
 from sandgate.egress.state.tokens import hash_token
@@ -25,7 +25,7 @@ MAX_BODY_BYTES = 4 << 20
 DEFAULT_PAGE_RECORDS = 500
 MAX_PAGE_RECORDS = 10_000
 RENEWALS_PER_TRANSACTION = 200  # a revocation waits for at most one of these
-OPEN_PATHS = ("/health", "/metrics")
+OPEN_PATHS = ("/health", "/alive", "/metrics")
 
 
 class ControlApi:
@@ -40,13 +40,14 @@ class ControlApi:
         application.add_routes(
             [
                 web.get("/health", self._health),
+                web.get("/alive", self._alive),
                 web.get("/metrics", self._metrics),
                 web.get("/broker/tasks", self._list),
                 web.post("/broker/renewals", self._renew),
                 web.get("/broker/tasks/{id}/audit", self._audit),
                 web.get(policy, self._show),
                 web.post(policy, self._register),
-                web.patch(policy, self._widen),
+                web.patch(policy, self._change_hosts),
                 web.delete(policy, self._revoke),
             ]
         )
@@ -70,6 +71,11 @@ class ControlApi:
         refusal = self._state.refusal
         return failure(503, refusal) if refusal else answer({"status": "ok"})
 
+    async def _alive(self, request: web.Request) -> web.Response:
+        """Fails only for what a restart cures."""
+        fault = self._state.fault
+        return failure(503, fault) if fault else answer({"status": "ok"})
+
     async def _metrics(self, request: web.Request) -> web.Response:
         body = generate_latest(self._state.metrics)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
@@ -88,11 +94,10 @@ class ControlApi:
         task_id = task_id_of(request)
         return policy_answer(task_id, await self._database.read.run(policies.find_live, task_id))
 
-    async def _widen(self, request: web.Request) -> web.Response:
+    async def _change_hosts(self, request: web.Request) -> web.Response:
         task_id = task_id_of(request)
-        rules = Widening.parse(await request.read()).add_egress_hosts
-        check_rules("add_egress_hosts", rules)
-        row = await self._database.write.run(policies.widen, task_id, rules)
+        change = HostChange.parse(await request.read())
+        row = await self._database.write.run(policies.change_hosts, task_id, change)
         await self._state.refresh()
         return policy_answer(task_id, row)
 

@@ -9,11 +9,10 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
-from sandgate.contract.hosts import HostRules, RuleError
+from sandgate.contract.hosts import normalise_rule
+from sandgate.contract.policy import MAX_RULES, Grants, HostRuleList, Seconds, problems
 from sandgate.egress.state.errors import RequestError
 
-MAX_RULES = 10_000
-MAX_TTL_SECONDS = 366 * 86_400
 TASK_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,252}")
 
 
@@ -32,16 +31,11 @@ def checked_task_id(task_id: str) -> str:
     return task_id
 
 
-Name = Annotated[str, Field(min_length=1, max_length=512)]
-Names = Annotated[list[Name], Field(max_length=MAX_RULES, fail_fast=True)]
-Seconds = Annotated[float, Field(gt=0, le=MAX_TTL_SECONDS)]
 Address = Annotated[str, Field(pattern=r"^[0-9A-Fa-f:.]{2,45}$"), AfterValidator(canonical_address)]
 Instance = Annotated[str, Field(pattern=r"^[ -~]{0,253}$")]
-Limit = Annotated[int, Field(ge=0, lt=2**62)]
 
 
 class Body(BaseModel):
-    # A misspelt limit must not pass as "no limit".
     model_config = ConfigDict(extra="forbid", strict=True)
 
     @classmethod
@@ -49,28 +43,16 @@ class Body(BaseModel):
         try:
             return cls.model_validate_json(body.removeprefix(BOM_UTF8))
         except ValidationError as error:
-            problems = (
-                f"{'.'.join(map(str, problem['loc'])) or 'body'}: {problem['msg']}"
-                for problem in error.errors()[:5]
-            )
-            raise RequestError("; ".join(problems)) from None
+            raise RequestError(problems(error)) from None
 
 
-class Policy(Body):
-    allow_egress_hosts: Names = []
+class Policy(Grants, Body):
     ttl_seconds: Seconds = 3600
-    llm: Names = []
-    mcp: Names = []
-    llm_models: Names | None = None
-    mcp_tools: dict[Name, Names] | None = None
-    requests_per_minute: Limit | None = None
-    max_total_tokens: Limit | None = None
     instance: Instance | None = None
     client_address: Address | None = None
     address_ttl_seconds: Seconds | None = None
 
     def check(self, llm_routes: Collection[str], mcp_routes: Collection[str]) -> None:
-        check_rules("allow_egress_hosts", self.allow_egress_hosts)
         check_routes("llm", self.llm, llm_routes)
         check_routes("mcp", self.mcp, mcp_routes)
         check_routes("mcp_tools", self.mcp_tools or (), mcp_routes)
@@ -80,8 +62,9 @@ class Policy(Body):
         return self.model_dump_json(exclude={"instance", "client_address"}, exclude_none=True)
 
 
-class Widening(Body):
-    add_egress_hosts: Names
+class HostChange(Body):
+    add_egress_hosts: HostRuleList = []
+    remove_egress_hosts: HostRuleList = []
 
 
 @dataclass(slots=True)  # thousands come in one request, and a model each takes far more memory
@@ -89,19 +72,13 @@ class Renewal:
     task_id: Annotated[str, Field(pattern=f"^{TASK_ID.pattern}$")]
     instance: Instance | None = None
     client_address: Address | None = None
+    lifetime_seconds: Seconds | None = None  # from the task's creation; no renewal reaches past it
 
 
 class Renewals(Body):
     tasks: Annotated[list[Renewal], Field(fail_fast=True)]
     ttl_seconds: Seconds = 3600
     address_ttl_seconds: Seconds | None = None
-
-
-def check_rules(field: str, rules: list[str]) -> None:
-    try:
-        HostRules(rules)
-    except RuleError as error:
-        raise RequestError(f"{field}: {error}") from None
 
 
 def check_routes(field: str, wanted: Collection[str], known: Collection[str]) -> None:
@@ -111,9 +88,11 @@ def check_routes(field: str, wanted: Collection[str], known: Collection[str]) ->
             raise RequestError(f"{field}: no route is named {route!r} (configured: {choices})")
 
 
-def widened(document: str, rules: list[str]) -> str:
+def with_hosts_changed(document: str, change: HostChange) -> str:
     policy = Policy.model_validate_json(document)
-    policy.allow_egress_hosts = list(dict.fromkeys([*policy.allow_egress_hosts, *rules]))
+    removed = set(map(normalise_rule, change.remove_egress_hosts))
+    kept = [rule for rule in policy.allow_egress_hosts if normalise_rule(rule) not in removed]
+    policy.allow_egress_hosts = list(dict.fromkeys([*kept, *change.add_egress_hosts]))
     if len(policy.allow_egress_hosts) > MAX_RULES:
         raise RequestError(f"add_egress_hosts: a policy holds at most {MAX_RULES} rules")
     return policy.document()

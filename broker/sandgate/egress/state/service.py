@@ -51,6 +51,7 @@ class State:
         self.api_key = api_key.strip()
         self.llm_routes = llm_routes
         self.mcp_routes = mcp_routes
+        self.fault: str | None = None
         self.tasks = TaskTable()
         self.audit = Audit(audit_buffer_bytes)
         self.metrics = CollectorRegistry()
@@ -63,6 +64,8 @@ class State:
     @property
     def refusal(self) -> str | None:
         """Why no new request may start (answer 503), or None. Check it before looking up the task."""
+        if self.fault:
+            return self.fault
         if not self._follower.trusted:
             return "the broker cannot reach its policy store"
         if self.audit.full:
@@ -104,17 +107,17 @@ class State:
         self.metrics.register(StateCollector(self.tasks, self.audit, self._follower))
         ProcessCollector(registry=self.metrics)
         self._jobs = [
-            asyncio.create_task(job)
+            asyncio.create_task(job(), name=job.__name__)
             for job in (
-                self._follower.poll_regularly(),
-                self._follower.expire_regularly(),
-                self.audit_writer.flush_regularly(),
-                self.audit_writer.write_store(),
-                self._prune_regularly(),
+                self._follower.poll_regularly,
+                self._follower.expire_regularly,
+                self.audit_writer.flush_regularly,
+                self.audit_writer.write_store,
+                self._prune_regularly,
             )
         ]
         for job in self._jobs:
-            job.add_done_callback(report_failure)
+            job.add_done_callback(self._note_end)
         await self._serve_control()
 
     async def stop(self) -> None:
@@ -124,6 +127,13 @@ class State:
             job.cancel()
         await asyncio.wait(self._jobs)
         self.database.close()
+
+    def _note_end(self, job: asyncio.Task[None]) -> None:
+        """Without any one of them, revocations or records would go missing, so access closes."""
+        if not job.cancelled():
+            self.fault = f"the broker's background job {job.get_name()} has ended"
+            log.critical(self.fault, exc_info=job.exception())
+            self.tasks.clear()
 
     async def _serve_control(self) -> None:
         self._control = web.AppRunner(ControlApi(self).application(), access_log=None, shutdown_timeout=2)
@@ -146,8 +156,3 @@ class State:
             except StoreError as error:
                 log.warning("old records were not removed: %s", error)
             await asyncio.sleep(min(PRUNE_SECONDS, max(self._retention_seconds, 1)))
-
-
-def report_failure(job: asyncio.Task[None]) -> None:
-    if not job.cancelled():
-        log.critical("a background job has ended; restart the broker", exc_info=job.exception())

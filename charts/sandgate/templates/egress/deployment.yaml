@@ -61,7 +61,7 @@ spec:
             timeoutSeconds: 5
           # Not /health: a restart does not bring a database back, and would lose the buffered records.
           livenessProbe:
-            httpGet: {path: /metrics, port: api}
+            httpGet: {path: /alive, port: api}
             timeoutSeconds: 5
             failureThreshold: 6
           {{- if $postgres }}

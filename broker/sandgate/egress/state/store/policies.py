@@ -2,11 +2,12 @@
 
 import secrets
 from collections.abc import Sequence
+from math import inf
 from time import time
 
 import sqlalchemy as sa
 
-from sandgate.egress.state.policy import Policy, Renewal, widened
+from sandgate.egress.state.policy import HostChange, Policy, Renewal, with_hosts_changed
 from sandgate.egress.state.store.schema import advance, clocks, tasks
 from sandgate.egress.state.tasks import TaskRow
 from sandgate.egress.state.tokens import derive_token, hash_token
@@ -82,12 +83,12 @@ def register(connection: sa.Connection, task_id: str, policy: Policy, api_key: s
     return token, row.expires_at
 
 
-def widen(connection: sa.Connection, task_id: str, rules: list[str]) -> TaskRow | None:
+def change_hosts(connection: sa.Connection, task_id: str, change: HostChange) -> TaskRow | None:
     (revision,) = advance(connection, CLOCK)
     row = find_live(connection, task_id)
     if row is None:
         return None
-    policy = widened(row.policy, rules)
+    policy = with_hosts_changed(row.policy, change)
     connection.execute(UPDATE, {"id": task_id, "revision": revision, "policy": policy})
     return row._replace(policy=policy)
 
@@ -123,10 +124,11 @@ def renew(
         if not is_instance(row.instance, renewal.instance):
             missing[renewal.task_id] = False
             continue
+        end = row.created_at + (renewal.lifetime_seconds or inf)
         values = {
             "id": row.task_id,
             "revision": revision,
-            "expires_at": max(row.expires_at, now + ttl_seconds),
+            "expires_at": min(end, max(row.expires_at, now + ttl_seconds)),
         }
         # Kubernetes can go on reporting a pod's old address after it has given it to another.
         vacated = row.client_address if row.address_expires_at == VACATED else None

@@ -15,6 +15,7 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils.bytecode import PYTHON_VERSION, compile_folder, compile_standard_library
 from ..module_utils.programs import Failure, run
 from ..module_utils.registry import Registry
 
@@ -45,7 +46,14 @@ options:
     type: dict
     default: {}
   requirements: {description: Pinned Python packages to put in the context as C(libraries)., type: path}
-  python_version: {description: The base image's Python version., type: str, default: ""}
+  bytecode:
+    description: Compile the context's Python files. The base's Python must be of the controller's version.
+    type: bool
+    default: false
+  standard_library:
+    description: Put the bytecode of the base's standard library in the context as C(bytecode).
+    type: bool
+    default: false
   architectures: {description: What to build for., type: list, elements: str, required: true}
   storage_conf: {description: A containers-storage.conf for buildah., type: path, default: ""}
 """
@@ -73,7 +81,7 @@ def fingerprint(params: Params, base: str | None) -> str:
     inputs = [
         base,
         params["arguments"],
-        params["python_version"],
+        [params["bytecode"] and PYTHON_VERSION, params["standard_library"] and PYTHON_VERSION],
         [digest(params[name]) for name in ("containerfile", "requirements") if params[name]],
         {
             architecture: {str(name): digest(file) for name, file in context_files(params, architecture)}
@@ -94,27 +102,33 @@ def stage(params: Params, architecture: str, context: Path) -> None:
     if params["requirements"]:
         run(
             *("uv", "pip", "install", "--quiet", "--no-deps", "--only-binary=:all:", "--link-mode=copy"),
-            *("--python", sys.executable, "--python-version", params["python_version"]),
+            *("--python", sys.executable, "--python-version", PYTHON_VERSION),
             *("--python-platform", WHEEL_PLATFORMS[architecture]),
             *("--target", str(context / "libraries"), "--requirement", params["requirements"]),
         )
-    if params["python_version"]:
-        # Builds reset every timestamp, which would make ordinary bytecode look stale.
-        run(
-            sys.executable,
-            "-m",
-            "compileall",
-            "-q",
-            "--invalidation-mode=unchecked-hash",
-            "-s",
-            *[str(context)] * 2,
-        )
+    if params["bytecode"]:
+        compile_folder(context)
 
 
 def publish(params: Params, registry: Registry, base: str | None, tags: list[str], scratch: Path) -> None:
     def buildah(*arguments: str) -> str:
         storage = {"CONTAINERS_STORAGE_CONF": params["storage_conf"]} if params["storage_conf"] else {}
         return run("buildah", *arguments, env=storage).strip()
+
+    def build(architecture: str, containerfile: str | Path, *options: str) -> list[str]:
+        """The id of the image."""
+        return buildah(
+            *("build", "--quiet", "--isolation=chroot", "--timestamp=0", "--pull-always", *registry.flags),
+            *(f"--platform=linux/{architecture}", f"--file={containerfile}", *options),
+            *(f"--build-arg={name}={value}" for name, value in arguments.items()),
+            str(scratch / architecture),
+        ).split()[-1:]
+
+    def add_standard_library(architecture: str) -> None:
+        archive, only_base = scratch / "base.tar", scratch / "Containerfile"
+        only_base.write_text("ARG BASE\nFROM $BASE\n")
+        build(architecture, only_base, f"--output=type=tar,dest={archive}")
+        compile_standard_library(archive, scratch / architecture / "bytecode", str(base))
 
     arguments = {**params["arguments"], **({"BASE": base} if base else {})}
     index = f"localhost/sandgate-{uuid.uuid4().hex}"
@@ -125,20 +139,9 @@ def publish(params: Params, registry: Registry, base: str | None, tags: list[str
     built = []
     try:
         for architecture in architectures:
-            output = buildah(
-                *(
-                    "build",
-                    "--quiet",
-                    "--isolation=chroot",
-                    "--timestamp=0",
-                    "--pull-always",
-                    *registry.flags,
-                ),
-                *(f"--platform=linux/{architecture}", "--manifest", index, "--file", params["containerfile"]),
-                *(f"--build-arg={name}={value}" for name, value in arguments.items()),
-                str(scratch / architecture),
-            )
-            built += output.split()[-1:]
+            if params["standard_library"]:
+                add_standard_library(architecture)
+            built += build(architecture, params["containerfile"], f"--manifest={index}")
         for tag in tags:
             buildah("manifest", "push", "--quiet", "--all", *registry.flags, index, f"docker://{tag}")
     finally:
@@ -169,7 +172,8 @@ def main() -> None:
             "arguments": {"type": "dict", "default": {}},
             "files": {"type": "dict", "default": {}},
             "requirements": {"type": "path"},
-            "python_version": {"default": ""},
+            "bytecode": {"type": "bool", "default": False},
+            "standard_library": {"type": "bool", "default": False},
             "architectures": {"type": "list", "elements": "str", "required": True},
             "storage_conf": {"type": "path", "default": ""},
         },

@@ -1,11 +1,13 @@
 """Starts or removes the local cluster's node."""
 
 import os
+import re
 import shutil
 import signal
 import socket
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
@@ -24,8 +26,11 @@ options:
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 CGROUP_NAME = "sandgate-local"
-NAMESPACES = ["--net", "--mount", "--pid", "--uts", "--ipc", "--cgroup"]
-ISOLATED = ["unshare", *NAMESPACES, "--fork", "--mount-proc", "--kill-child", "catatonit", "--"]
+# The PID namespace is made before this runs, so that no parent stays behind in the node's cgroup.
+ISOLATED = ["unshare", "--net", "--mount", "--uts", "--ipc", "--cgroup", "--mount-proc", "catatonit", "--"]
+CONTROLLERS = {"cpu", "cpuset", "io", "memory", "pids"}
+START_SECONDS = 900  # a slow machine is no fault; a start that fails ends sooner
+STOP_SECONDS = 120
 # What a node that was stopped leaves behind, and a new one must not find.
 RUNTIME_FOLDERS = ["containerd", "kubelet", "log", "volumes"]
 
@@ -36,13 +41,8 @@ def node_cgroups() -> list[Path]:
     return sorted({procs.parent.resolve() / CGROUP_NAME for procs in CGROUP_ROOT.glob("*/cgroup.procs")})
 
 
-def node_processes() -> set[int]:
-    return {
-        int(pid)
-        for cgroup in node_cgroups()
-        for procs in cgroup.rglob("cgroup.procs")
-        for pid in procs.read_text().split()
-    }
+def node_is_populated() -> bool:
+    return any(procs.read_text() for cgroup in node_cgroups() for procs in cgroup.rglob("cgroup.procs"))
 
 
 def running_pid(folder: Path) -> int | None:
@@ -50,7 +50,7 @@ def running_pid(folder: Path) -> int | None:
     try:
         pid = int((folder / "pid").read_text())
         return pid if CGROUP_NAME in Path(f"/proc/{pid}/cgroup").read_text() else None
-    except FileNotFoundError, ProcessLookupError:
+    except FileNotFoundError, ProcessLookupError, ValueError:
         return None
 
 
@@ -63,21 +63,62 @@ def join_cgroups() -> None:
         (cgroup / "cgroup.procs").write_text("0")
 
 
+def borrow_controllers(folder: Path) -> None:
+    """Under cgroup v2, systemd hands down only the controllers that its own units use."""
+    control = CGROUP_ROOT / "cgroup.subtree_control"
+    if not control.exists():
+        return
+    available = CONTROLLERS.intersection((CGROUP_ROOT / "cgroup.controllers").read_text().split())
+    for name in available.difference(control.read_text().split()):
+        with (folder / "borrowed-controllers").open("a") as borrowed:
+            print(name, file=borrowed)
+        try:
+            control.write_text(f"+{name}")
+        except OSError as error:
+            raise OSError(f"cannot enable the {name} controller in {control}: {error.strerror}") from None
+
+
+def return_controllers(folder: Path) -> None:
+    borrowed = folder / "borrowed-controllers"
+    if borrowed.exists():
+        for name in borrowed.read_text().split():
+            with suppress(OSError):  # something else has come to use it
+                (CGROUP_ROOT / "cgroup.subtree_control").write_text(f"-{name}")
+        borrowed.unlink()
+
+
 def remove_cgroups() -> None:
-    for cgroup in node_cgroups():
-        for folder, _, _ in os.walk(cgroup, topdown=False):
-            os.rmdir(folder)
+    """A cgroup stays busy until the kernel has finished with its last process."""
+    deadline = time.monotonic() + STOP_SECONDS
+    while remaining := [path for cgroup in node_cgroups() for path, _, _ in cgroup.walk(top_down=False)]:
+        try:
+            for path in remaining:
+                path.rmdir()
+        except OSError as error:
+            if time.monotonic() > deadline:
+                raise OSError(f"the node's processes did not end: {error}") from None
+            time.sleep(0.1)
+
+
+def remove_mounts(folder: Path) -> None:
+    """What an interrupted image build left on the host."""
+    for line in reversed(Path("/proc/self/mounts").read_text().splitlines()):
+        target = re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), line.split()[1])
+        if Path(target).is_relative_to(folder.resolve()):
+            subprocess.run(["umount", "--lazy", target], check=False)
 
 
 def start(folder: Path, ports: list[int]) -> None:
     remove_cgroups()
+    borrow_controllers(folder)
     for name in RUNTIME_FOLDERS:
         shutil.rmtree(folder / name, ignore_errors=True)
         (folder / name).mkdir()
     listeners = [socket.create_server(("127.0.0.1", port)) for port in ports]
     descriptors = [listener.fileno() for listener in listeners]
     with (folder / "log/boot").open("w") as log:
-        unshare = subprocess.Popen(
+        os.unshare(os.CLONE_NEWPID)
+        first = subprocess.Popen(
             [*ISOLATED, "bash", str(folder / "boot.sh"), *map(str, descriptors)],
             env={"PATH": os.environ["PATH"], "HOME": str(folder)},
             cwd=folder,
@@ -88,22 +129,12 @@ def start(folder: Path, ports: list[int]) -> None:
             preexec_fn=join_cgroups,
             start_new_session=True,
         )
-    deadline = time.monotonic() + 120
+    (folder / "pid").write_text(str(first.pid))
+    deadline = time.monotonic() + START_SECONDS
     while not (folder / "log/ready").exists():
-        if unshare.poll() is not None or time.monotonic() > deadline:
-            unshare.kill()
+        if first.poll() is not None or time.monotonic() > deadline:
+            first.kill()
             raise OSError(f"the node did not start: {(folder / 'log/boot').read_text()[-1000:]}")
-        time.sleep(0.1)
-    (folder / "pid").write_text(Path(f"/proc/{unshare.pid}/task/{unshare.pid}/children").read_text().strip())
-
-
-def stop(pid: int) -> None:
-    # The kernel ends a PID namespace with its first process; the mounts and links go with it.
-    os.kill(pid, signal.SIGKILL)
-    deadline = time.monotonic() + 60
-    while node_processes():
-        if time.monotonic() > deadline:
-            raise OSError(f"processes {sorted(node_processes())} of the node did not end")
         time.sleep(0.1)
 
 
@@ -117,13 +148,16 @@ def main() -> None:
     )
     folder = Path(module.params["folder"])
     pid = running_pid(folder)
-    foreign = pid is None and bool(node_processes())
+    foreign = pid is None and node_is_populated()
     try:
         if module.params["state"] == "absent":
             if pid:
-                stop(pid)
+                # The kernel ends a PID namespace with its first process; its mounts and links go with it.
+                os.kill(pid, signal.SIGKILL)
             if not foreign:
                 remove_cgroups()
+                return_controllers(folder)
+            remove_mounts(folder)
             module.exit_json(changed=bool(pid))
         if foreign:
             module.fail_json("Another checkout's local cluster is running. Run `make down` there first.")

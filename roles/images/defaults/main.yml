@@ -4,8 +4,7 @@ sandgate_lark_cli_version: 1.0.100
 sandgate_lark_cli_url: https://github.com/larksuite/cli/releases/download/v{version}/lark-cli-{version}-linux-{arch}.tar.gz
 sandgate_lark_cli_archives: {}
 sandgate_lark_cli_sha256: {}
-sandgate_python_version: "{{ ansible_facts.python_version.split('.')[:2] | join('.') }}"
-sandgate_base_image: docker.io/library/python:{{ sandgate_python_version }}-slim
+sandgate_base_image: docker.io/library/python:3.14-slim
 sandgate_broker_base_image: "{{ sandgate_base_image }}"
 sandgate_services_base_image: "{{ sandgate_base_image }}"
 sandgate_registry_ca_file: ""

@@ -20,11 +20,8 @@ argument_specs:
       sandgate_lark_cli_archives:
         description: Local archives by architecture, used in place of a download. Their checksums are checked too.
         type: dict
-      sandgate_python_version:
-        description: The base images' Python. The default is the one that runs Ansible, whose bytecode goes in the images.
-        type: str
       sandgate_base_image:
-        description: The base of both images. It needs `python3`, `sh`, coreutils and glibc 2.28 or later.
+        description: The base of both images. It needs Python 3.14 as `python3`, `sh`, coreutils and glibc 2.28 or later.
         type: str
       sandgate_broker_base_image:
         description: The base of the broker image.

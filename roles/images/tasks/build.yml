@@ -8,15 +8,25 @@
         password: "{{ sandgate_registry_password }}"
         ca_file: "{{ sandgate_registry_ca_file }}"
       architectures: "{{ sandgate_architectures }}"
-      python_version: "{{ sandgate_python_version }}"
+      bytecode: true
       storage_conf: "{{ sandgate_build_storage_conf }}"
   block:
+    - name: Compile the standard library of the base images
+      sandgate.sandgate.image:
+        name: broker
+        tag_prefix: runtime-
+        containerfile: "{{ _images_source }}/broker/Containerfile.runtime"
+        base: "{{ item }}"
+        standard_library: true
+      loop: "{{ [sandgate_broker_base_image, sandgate_services_base_image] | unique }}"
+      register: _images_runtimes
+
     - name: Build and push the broker image
       sandgate.sandgate.image:
         name: broker
         tag_prefix: lark-cli-{{ _images_lark_cli_version }}-
         containerfile: "{{ _images_source }}/broker/Containerfile.broker"
-        base: "{{ sandgate_broker_base_image }}"
+        base: "{{ _images_runtimes.results[0].reference }}"
         arguments:
           LARK_CLI_VERSION: "{{ _images_lark_cli_version }}"
         files:
@@ -35,7 +45,7 @@
         name: services
         tag_prefix: libraries-
         containerfile: "{{ _images_source }}/broker/Containerfile.libraries"
-        base: "{{ sandgate_services_base_image }}"
+        base: "{{ _images_runtimes.results[-1].reference }}"
         requirements: "{{ _images_source }}/requirements/services.txt"
       register: _images_libraries
 

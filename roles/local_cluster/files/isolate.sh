@@ -13,8 +13,7 @@ else
     mount -t cgroup2 cgroup2 /sys/fs/cgroup
     # Under cgroup v2 only a group with no processes of its own can hand controllers down.
     mkdir /sys/fs/cgroup/node
-    mapfile -t members </sys/fs/cgroup/cgroup.procs
-    for pid in "${members[@]}"; do echo "$pid" >/sys/fs/cgroup/node/cgroup.procs; done
+    for pid in 1 $$; do echo $pid >/sys/fs/cgroup/node/cgroup.procs; done
     sed -E 's/(^| )/\1+/g' /sys/fs/cgroup/cgroup.controllers >/sys/fs/cgroup/cgroup.subtree_control
 fi
 

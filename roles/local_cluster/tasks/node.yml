@@ -1,16 +1,25 @@
 ---
 - name: Create the state folder
   ansible.builtin.file:
-    path: "{{ _local_cluster_node }}"
+    path: "{{ _local_cluster_node }}/registries/{{ item }}:{{ sandgate_local_registry_port | int }}"
     state: directory
     mode: "0700"
+  loop: [localhost, 127.0.0.1]
+
+- name: Tell containerd how to reach the registry
+  ansible.builtin.template:
+    src: hosts.toml.j2
+    dest: "{{ _local_cluster_node }}/registries/{{ item }}:{{ sandgate_local_registry_port | int }}/hosts.toml"
+    mode: "0600"
+  loop: [localhost, 127.0.0.1]
+  diff: false
 
 - name: Write the components' settings
   ansible.builtin.template:
     src: "{{ item }}.j2"
     dest: "{{ _local_cluster_node }}/{{ item }}"
     mode: "0600"
-  loop: [boot.sh, kubeadm.yaml, kubelet.yaml, containerd.toml, 10-bridge.conflist, registry.yaml, Corefile, storage.conf]
+  loop: [boot.sh, kubeadm.yaml, kubelet.yaml, containerd.toml, 10-pods.conflist, registry.yaml, Corefile, storage.conf]
   diff: false
 
 - name: Make the certificates and kubeconfigs

@@ -1,17 +1,38 @@
 ---
 - name: Make the root file systems from Debian packages
   ansible.builtin.command:
-    argv: [bash, "{{ role_path }}/files/make-root.sh", "{{ item }}", "{{ _local_cluster_roots }}/{{ item }}.tar"]
-    creates: "{{ _local_cluster_roots }}/{{ item }}.tar"
+    argv: [bash, "{{ role_path }}/files/make-root.sh", "{{ item }}", "{{ _local_cluster_roots }}/debian-{{ item }}.tar"]
+    creates: "{{ _local_cluster_roots }}/debian-{{ item }}.tar"
   loop: [amd64, arm64]
+
+- name: Pack Python from conda-forge
+  ansible.builtin.command:
+    argv: [bash, "{{ role_path }}/files/make-python.sh", "{{ item }}", "{{ _local_cluster_python }}", "{{ _archive }}"]
+    creates: "{{ _archive }}"
+  vars:
+    _archive: "{{ _local_cluster_roots }}/python{{ _local_cluster_python }}-{{ item }}.tar"
+  loop: [amd64, arm64]
+
+- name: Push Debian
+  sandgate.sandgate.image:
+    registry: "{{ _local_cluster_registry }}"
+    name: debian
+    alias: latest
+    containerfile: "{{ role_path }}/files/Containerfile.debian"
+    files:
+      root.tar: "{{ _local_cluster_roots }}/debian-{arch}.tar"
+    architectures: [amd64, arm64]
+    storage_conf: "{{ _local_cluster_node }}/storage.conf"
+  register: _local_cluster_debian
 
 - name: Push the base image
   sandgate.sandgate.image:
     registry: "{{ _local_cluster_registry }}"
     name: python
+    base: "{{ _local_cluster_debian.reference }}"
     containerfile: "{{ role_path }}/files/Containerfile.python"
     files:
-      root.tar: "{{ _local_cluster_roots }}/{arch}.tar"
+      python.tar: "{{ _local_cluster_roots }}/python{{ _local_cluster_python }}-{arch}.tar"
     architectures: [amd64, arm64]
     storage_conf: "{{ _local_cluster_node }}/storage.conf"
   register: _local_cluster_base
@@ -31,7 +52,7 @@
   sandgate.sandgate.image:
     registry: "{{ _local_cluster_registry }}"
     name: sandbox-stand-in
-    base: "{{ _local_cluster_base.reference }}"
+    base: "{{ _local_cluster_debian.reference }}"
     containerfile: "{{ _local_cluster_source }}/tests/standins/Containerfile.sandbox"
     files:
       sandbox.py: "{{ _local_cluster_source }}/tests/standins/sandbox.py"

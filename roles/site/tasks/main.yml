@@ -1,7 +1,11 @@
 ---
-- name: Read the Python version
-  ansible.builtin.setup:
-    gather_subset: ["!all", "!min", platform]
+- name: Require the Python that the images run, whose bytecode the controller makes
+  ansible.builtin.command:
+    argv: ["{{ ansible_playbook_python }}", -c, "import sys; sys.version_info[:2] == (3, 14) or sys.exit('{{ _cure }}')"]
+  vars:
+    _cure: Sandgate needs Ansible on Python 3.14. In a checkout, run make tools-deploy and use .tools/venv/bin/ansible-playbook.
+  changed_when: false
+  check_mode: false
   tags: [always]
 
 - name: Refuse misspelt site variables

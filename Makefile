@@ -3,13 +3,15 @@ SHELL := bash
 export PATH := $(CURDIR)/.tools/venv/bin:$(CURDIR)/.tools/cluster/bin:$(CURDIR)/.tools/checks/bin:$(PATH)
 export ANSIBLE_COLLECTIONS_PATH := $(CURDIR)/playbooks/collections
 export PWD := $(CURDIR)
+# ansible-core imports an algorithm that its cryptography library warns about at every start.
+export PYTHONWARNINGS := ignore:DSA is deprecated
 
 CLUSTER := .local/cluster
-SCENARIOS ?= default host_path broken upgrade faults burst install
+SCENARIOS ?= default playbooks host_path broken upgrade faults burst install
 BENCHMARKS ?= shim proxy routes audit cluster
 DEERFLOW ?=
 
-.PHONY: up down test lint unit scenarios bench reference dist
+.PHONY: up down test test-all lint unit scenarios bench reference dist
 .NOTPARALLEL:
 
 up: deployment
@@ -26,7 +28,10 @@ deployment: tools-cluster
 down: tools-cluster
 	ansible-playbook playbooks/local_down.yml </dev/null
 
-test: lint unit scenarios
+test: lint unit
+	$(MAKE) --no-print-directory scenarios SCENARIOS=default
+
+test-all: lint unit scenarios
 
 lint: tools-test
 	ruff check
@@ -45,7 +50,7 @@ unit: tools-test
 scenarios: tools-test
 	[ -e $(CLUSTER)/pid ] || trap '$(MAKE) --no-print-directory down' EXIT; \
 	ansible-playbook playbooks/local_up.yml </dev/null; \
-	for scenario in $(SCENARIOS); do \
+	for scenario in $(filter-out $(SKIP),$(SCENARIOS)); do \
 		molecule reset --scenario-name $$scenario </dev/null; \
 		molecule test --scenario-name $$scenario </dev/null; \
 	done
@@ -57,6 +62,7 @@ bench: tools-bench
 	done
 
 reference: tools-cluster
+	python scripts/chart_rules.py >charts/sandgate/files/rules.json
 	python scripts/reference.py >docs/reference.md
 
 dist: tools-cluster

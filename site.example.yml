@@ -8,6 +8,9 @@ sandgate_registry: registry.example.com/sandgate
 sandgate_registry_username: builder
 # Make each secret with `ansible-vault encrypt_string`, and paste the `!vault` block here.
 sandgate_registry_password: change-me
+# A login that can only read. Leave it out if the nodes can pull by themselves.
+sandgate_pull_username: puller
+sandgate_pull_password: change-me
 
 sandgate_route_keys:
   openai: change-me

@@ -27,6 +27,9 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version-file: .python-version
       - name: Install the tools
         run: |
           sudo apt-get update && sudo apt-get install --yes buildah skopeo

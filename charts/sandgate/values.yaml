@@ -20,6 +20,10 @@ apiKey:
   # Key in that Secret.
   existingSecretKey: api-key
 
+# Whether the chart may read the cluster, to keep a generated API key and a claim that is no longer in use. Set
+# it to false for a tool that renders offline, such as Argo CD.
+lookups: true
+
 # DeerFlow's Gateway, which the NetworkPolicies admit to the provisioner and the sandboxes.
 gateway:
   # Labels of the Gateway's pods. Set a default label to null to drop it.
@@ -131,7 +135,7 @@ sidecar:
       memory: 512Mi
       ephemeral-storage: 10Gi
 
-# The init step that locks the pod's network and stages lark-cli.
+# The init step that locks the pod's network, stages lark-cli and makes missing folders.
 init:
   # Resource requests and limits of the init step.
   resources:
@@ -146,6 +150,12 @@ init:
 provisioner:
   # Number of replicas. They coordinate through the Kubernetes API alone.
   replicas: 1
+  # The Service through which the Gateway reaches the provisioner.
+  service:
+    # NodePort is for a Gateway outside the cluster. The API key then crosses that network in plain HTTP.
+    type: ClusterIP
+    # The node port. 0 lets the cluster choose.
+    nodePort: 0
   # Most sandboxes at once; a further request gets 429. 0 means no limit.
   maxSandboxes: 500
   # Most sandboxes of one user at once. 0 means no limit.
@@ -159,7 +169,7 @@ provisioner:
   # Resource requests and limits of the provisioner.
   resources:
     requests:
-      cpu: 50m
+      cpu: 100m
       memory: 96Mi
     limits:
       memory: 512Mi
@@ -184,7 +194,7 @@ egress:
   # plugin, and refuses to start a sandbox where that enforces nothing.
   lock: nftables
   # Hosts that a sandbox may reach unless its request has a broker_policy: `example.com`, `*.example.com` or
-  # `example.com:8443`.
+  # `example.com:8443`. A change reaches running sandboxes at the next sweep.
   allowHosts: []
   # Non-public ranges, in CIDR form, that an allowed name may resolve to.
   allowNetworks: []
@@ -194,6 +204,13 @@ egress:
   upstreamProxy: ""
   # A Secret whose key `url` is that URL, with its login.
   upstreamProxySecret: ""
+  # Your own certificate authorities, trusted beside the public ones for the database, upstreams and a corporate
+  # proxy, and by lark-cli in the sidecar.
+  caConfigMap:
+    # Name of a ConfigMap in the release's namespace. When empty, none.
+    name: ""
+    # Key of the PEM bundle in that ConfigMap.
+    key: ca.crt
   # Days for which audit records are kept.
   auditRetentionDays: 30
   # How long a policy outlives its last renewal, and so the longest outage of the provisioner or the API
@@ -206,7 +223,7 @@ egress:
   llm: {}
   # MCP routes by name. The sandbox finds them in SANDGATE_MCP_SERVERS.
   mcp: {}
-  # Limits on the LLM routes for each sandbox whose request has no broker_policy.
+  # Limits on the LLM routes for each sandbox. A request's broker_policy can only narrow them.
   llmLimits:
     # The only models that it may use. When empty, all.
     models: []
@@ -228,7 +245,7 @@ egress:
   # Resource requests and limits of the egress broker.
   resources:
     requests:
-      cpu: 50m
+      cpu: 200m
       memory: 128Mi
     limits:
       memory: 1Gi

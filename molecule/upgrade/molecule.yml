@@ -1,4 +1,7 @@
 ---
-# Upgrades and rolls back under working sandboxes.
+# Deploys the last release, then upgrades and rolls back under working sandboxes.
 scenario:
   name: upgrade
+provisioner:
+  playbooks:
+    converge: converge.yml

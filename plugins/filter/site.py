@@ -1,13 +1,53 @@
 """Turns site variables into chart values, and finds those that are misspelt."""
 
 import difflib
-from collections.abc import Callable, Iterable, Mapping
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
+from urllib.parse import urlsplit
 
 from ansible.errors import AnsibleFilterError
 
+type Values = Mapping[str, Any]
 
-def with_route_keys(values: Mapping[str, Any], routes: Iterable[str], secret: str) -> dict[str, Any]:
+
+def keyed_routes(values: Values) -> Iterator[tuple[str, Values]]:
+    for kind in ("llm", "mcp"):
+        for route, settings in values.get("egress", {}).get(kind, {}).items():
+            if settings and settings.get("keySecret"):
+                yield route, settings
+
+
+def destination(settings: Values) -> str:
+    """Who receives the route's key."""
+    return str(urlsplit(settings.get("upstream") or "").netloc or settings.get("preset"))
+
+
+def entry_for(route: str, settings: Values, secret: str, revisions: Sequence[Values]) -> str:
+    """A route that moves to another provider gets a new entry, or a rollback would send it the wrong key."""
+    destinations: dict[str, str] = {}
+    for revision in revisions:
+        for name, earlier in keyed_routes(revision):
+            if (name, earlier["keySecret"]["name"]) == (route, secret):
+                destinations.setdefault(earlier["keySecret"]["key"], destination(earlier))
+    wanted = destination(settings)
+    fresh = f"{route}.{hashlib.sha256(wanted.encode()).hexdigest()[:8]}" if route in destinations else route
+    return next((entry for entry, used_for in destinations.items() if used_for == wanted), fresh)
+
+
+def entries_in_use(revisions: Sequence[Values], secret: str) -> list[str]:
+    references = [settings["keySecret"] for revision in revisions for _, settings in keyed_routes(revision)]
+    return sorted({reference["key"] for reference in references if reference["name"] == secret})
+
+
+def by_entry(keys: Values, values: Values) -> dict[str, Any]:
+    entries = {route: settings["keySecret"]["key"] for route, settings in keyed_routes(values)}
+    return {entries[route]: key for route, key in keys.items()}
+
+
+def with_route_keys(
+    values: Values, routes: Iterable[str], secret: str, revisions: Sequence[Values] = ()
+) -> dict[str, Any]:
     """Points each named route at its entry in the Secret."""
     egress = dict(values.get("egress", {}))
     for route in routes:
@@ -17,7 +57,8 @@ def with_route_keys(values: Mapping[str, Any], routes: Iterable[str], secret: st
                 f"sandgate_route_keys.{route} must name one route under sandgate_values.egress.llm or .mcp, "
                 f"and names {len(kinds)}"
             )
-        settings = {**(egress[kinds[0]][route] or {}), "keySecret": {"name": secret, "key": route}}
+        settings = dict(egress[kinds[0]][route] or {})
+        settings["keySecret"] = {"name": secret, "key": entry_for(route, settings, secret, revisions)}
         egress[kinds[0]] = {**egress[kinds[0]], route: settings}
     return {**values, "egress": egress}
 
@@ -40,4 +81,5 @@ def misspelt(names: Iterable[str], specs: Iterable[Mapping[str, Any]]) -> list[s
 
 class FilterModule:
     def filters(self) -> dict[str, Callable[..., Any]]:
-        return {function.__name__: function for function in (with_route_keys, without_blanks, misspelt)}
+        functions = (with_route_keys, entries_in_use, by_entry, without_blanks, misspelt)
+        return {function.__name__: function for function in functions}

@@ -11,6 +11,15 @@ from .programs import Failure, run
 
 # Some registries refuse access to a repository that does not exist yet. A real refusal shows at the push.
 NOT_FOUND = re.compile(r"manifest unknown|name unknown|not found|access to the (requested )?resource", re.I)
+ECR = re.compile(r"[0-9]+\.dkr[.-]ecr[.-]")
+
+
+def push_failure(failure: Failure, repository: str) -> Failure:
+    if not re.search(r"name unknown|does not exist in the registry", str(failure), re.I):
+        return failure
+    name = repository.partition("/")[2]
+    how = f": aws ecr create-repository --repository-name {name}" if ECR.match(repository) else ""
+    return Failure(f"{failure}\nThis registry makes no repository on a push. Create {repository} first{how}")
 
 
 def docker_config(registry: str, username: str, password: str) -> str:

@@ -9,6 +9,12 @@ Object = dict[str, Any]
 OLDEST_KUBERNETES = (1, 30)
 CLUSTER_WIDE_KINDS = {"ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"}
 DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+# Refusals of the trial pod that say nothing about real ones: the deployment makes the namespace and the
+# images, a full quota empties again, and missing rights are reported on their own.
+PASSING_REFUSAL = re.compile(
+    r'namespaces "[^"]*" not found|error looking up service account|:unbuilt'
+    r"|exceeded quota|cannot create resource"
+)
 
 
 class Right(NamedTuple):
@@ -93,13 +99,36 @@ def trial_pod(objects: list[Object], host_path: str) -> Object:
     spec.pop("serviceAccountName", None)
     if host_path:
         spec.setdefault("volumes", []).append({"name": "trial-storage", "hostPath": {"path": host_path}})
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "sandgate-trial-"}, "spec": spec}
+    metadata = copy.deepcopy(template["template"]["metadata"]) | {"generateName": "sandgate-trial-"}
+    # Or the installed release's own admission policy would judge the pod of the next one.
+    metadata["labels"]["app.kubernetes.io/component"] = "trial"
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
-def pod_security_problem(namespace: str, refusal: str) -> str | None:
-    _, found, cause = refusal.partition("violates PodSecurity")
-    if not found:
-        return None
+def injection_problem(sent: Object, admitted: Object) -> str | None:
+    def containers(pod: Object) -> set[str]:
+        return {
+            each["name"] for kind in ("initContainers", "containers") for each in pod["spec"].get(kind, ())
+        }
+
+    if added := containers(admitted) - containers(sent):
+        return (
+            f"An admission controller adds {', '.join(sorted(added))} to sandbox pods, beside the agent. "
+            "Put that injector's opt-out in sandbox.podLabels or sandbox.podAnnotations"
+        )
+    return None
+
+
+def admission_problem(namespace: str, refusal: str) -> str | None:
+    _, is_pod_security, cause = refusal.partition("violates PodSecurity")
+    if not is_pod_security:
+        if PASSING_REFUSAL.search(refusal):
+            return None
+        return (
+            f"The cluster refuses a sandbox pod in namespace {namespace}: {refusal}\n"
+            "Exempt the pods labelled app.kubernetes.io/name=sandgate from that rule, or meet it with the "
+            "values under sandbox"
+        )
     return (
         f"Namespace {namespace} enforces Pod Security level{cause}\n"
         f"Either label it pod-security.kubernetes.io/enforce=privileged, or lower what sandboxes need: "

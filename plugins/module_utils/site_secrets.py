@@ -5,7 +5,7 @@ next run finds shows that the play was interrupted, and that the change may not 
 """
 
 import json
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from contextlib import suppress
 
 from .programs import Failure
@@ -14,6 +14,9 @@ from .target import Object, Target
 OWNER_LABEL = "sandgate.dev/site-keys-of"
 COPY_LABEL = "sandgate.dev/previous-value"
 COPY_SUFFIX = "-previous"
+PULL_SECRET = "kubernetes.io/dockerconfigjson"
+
+type Kept = Mapping[str, Container[str]]  # by Secret, the entries that a kept revision of the release needs
 
 
 def manifest(release: str, name: str, secret_type: str, data: dict[str, str]) -> Object:
@@ -26,15 +29,20 @@ def manifest(release: str, name: str, secret_type: str, data: dict[str, str]) ->
     }
 
 
-def begin(target: Target, wanted: list[Object], copied: Container[str], dry_run: bool) -> dict[str, str]:
-    """Returns `create` or `replace` for each Secret that differs."""
+def begin(
+    target: Target, wanted: list[Object], keep: Kept, copied: Container[str], dry_run: bool
+) -> dict[str, str]:
+    """Returns `create`, `replace` or `delete` for each Secret that differs."""
     verbs: dict[str, str] = {}
+    stored = _stored(target, wanted)
     try:
         for secret in wanted:
             name = secret["metadata"]["name"]
-            live = target.get("secret", name)
+            live = stored.get(name)
             live_data = live.get("data", {}) if live else {}
-            if live_data == secret["data"]:
+            if live and _is_unwanted_login(secret):
+                verbs[name] = "delete"
+            if not secret["data"] or live_data == _settled(secret, live_data, keep)["data"]:
                 continue
             if not dry_run:
                 if live:
@@ -50,11 +58,14 @@ def begin(target: Target, wanted: list[Object], copied: Container[str], dry_run:
     return verbs
 
 
-def settle(target: Target, wanted: list[Object]) -> None:
-    replaced = copies(target)
+def settle(target: Target, wanted: list[Object], keep: Kept) -> None:
+    replaced, stored = copies(target), _stored(target, wanted)
     for secret in wanted:
-        if secret["metadata"]["name"] in replaced:
-            _write(target, secret, exists=True)
+        name = secret["metadata"]["name"]
+        if name in stored and _is_unwanted_login(secret):
+            target.kubectl("delete", "secret", name)
+        elif name in replaced and secret["data"]:
+            _write(target, _settled(secret, stored[name].get("data", {}), keep), exists=True)
     discard_copies(target)
 
 
@@ -73,6 +84,24 @@ def copies(target: Target) -> dict[str, Object]:
 
 def discard_copies(target: Target) -> None:
     target.kubectl("delete", "secrets", _copy_selector(target))
+
+
+def _stored(target: Target, wanted: list[Object]) -> dict[str, Object]:
+    names = [secret["metadata"]["name"] for secret in wanted]
+    found = json.loads(
+        target.kubectl("get", "secrets", "--ignore-not-found", "--output=json", *names) or "{}"
+    )
+    return {secret["metadata"]["name"]: secret for secret in found.get("items", ())}
+
+
+def _settled(secret: Object, live_data: dict[str, str], keep: Kept) -> Object:
+    needed = {key: value for key, value in live_data.items() if key in keep[secret["metadata"]["name"]]}
+    return secret | {"data": needed | secret["data"]}
+
+
+def _is_unwanted_login(secret: Object) -> bool:
+    """Pods start without their pull secret, so no rollback needs it, and it may be a login that can push."""
+    return secret["type"] == PULL_SECRET and not secret["data"]
 
 
 def _keep_copy(target: Target, live: Object, *, exists: bool) -> None:

@@ -1,8 +1,11 @@
 """The named cluster and release, reached through kubectl and helm."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
+
+import yaml
 
 from .programs import Failure, run
 
@@ -22,6 +25,16 @@ TARGET_OPTION = {
 
 def as_list(objects: list[Object]) -> str:
     return json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+
+
+def helm_json(output: str) -> Any:
+    """With an OCI chart, Helm 4.2.1 and later print what they pulled before the answer."""
+    return json.loads(re.sub(r"\A(\w+: .*\n)*", "", output))
+
+
+def manifest_objects(manifest: str) -> list[Object]:
+    """Those lines about the pull read as one more YAML document."""
+    return [item for item in yaml.safe_load_all(manifest) if item and "kind" in item]
 
 
 @dataclass

@@ -17,7 +17,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils.bytecode import PYTHON_VERSION, compile_folder, compile_standard_library
 from ..module_utils.programs import Failure, run
-from ..module_utils.registry import Registry
+from ..module_utils.registry import Registry, push_failure
 
 DOCUMENTATION = """
 module: image
@@ -193,7 +193,10 @@ def main() -> None:
             if found or module.check_mode:
                 module.exit_json(changed=not found, tag=tag, reference=found or tag)
             aliases = [f"{repository}:{params['alias']}"] if params["alias"] else []
-            publish(params, registry, base, [*aliases, tag], Path(scratch))
+            try:
+                publish(params, registry, base, [*aliases, tag], Path(scratch))
+            except Failure as failure:
+                raise push_failure(failure, repository) from None
             module.exit_json(changed=True, tag=tag, reference=registry.pin(tag))
     except (Failure, OSError) as error:
         module.fail_json(str(error))

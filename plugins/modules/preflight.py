@@ -4,17 +4,16 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-import yaml
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import requirements
 from ..module_utils.programs import Failure
-from ..module_utils.target import TARGET_OPTION, Object, Target, as_list
+from ..module_utils.target import TARGET_OPTION, Object, Target, as_list, manifest_objects
 
 DOCUMENTATION = """
 module: preflight
 short_description: Check that a cluster can run the release
-description: Checks the values, the cluster's version, rights, storage and the Pod Security level.
+description: Checks the values, the cluster's version, rights, storage and admission controllers.
 extends_documentation_fragment: sandgate.sandgate.target
 options:
   chart: {description: The chart's folder or reference., type: str, required: true}
@@ -63,20 +62,20 @@ def problems(target: Target, params: dict[str, Any]) -> Iterator[str | None]:
         ),
         stdin=json.dumps(values),
     )
-    objects = list(filter(None, yaml.safe_load_all(manifest)))
+    objects = manifest_objects(manifest)
     yield requirements.rights_problem(
         lacking_rights(target, requirements.rights_needed(objects, params["verify"]))
     )
     storage = values.get("storage", {})
     yield from storage_problems(target, objects, storage.get("claim", ""))
+    pod = requirements.trial_pod(objects, storage.get("hostPath", ""))
     try:
-        pod = requirements.trial_pod(objects, storage.get("hostPath", ""))
-        target.kubectl(
-            "create", "--dry-run=server", "--validate=false", "--filename=-", stdin=json.dumps(pod)
-        )
+        trial = ("create", "--dry-run=server", "--validate=false", "--output=json", "--filename=-")
+        admitted = json.loads(target.kubectl(*trial, stdin=json.dumps(pod)))
     except Failure as refusal:
-        # Other refusals, such as a namespace that is yet to be made, say nothing about the level.
-        yield requirements.pod_security_problem(target.namespace, str(refusal))
+        yield requirements.admission_problem(target.namespace, str(refusal))
+    else:
+        yield requirements.injection_problem(pod, admitted)
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import rollout
 from ..module_utils.programs import Failure, run
-from ..module_utils.target import TARGET_OPTION, Object, Target
+from ..module_utils.target import TARGET_OPTION, Object, Target, helm_json, manifest_objects
 
 DOCUMENTATION = """
 module: release
@@ -24,12 +24,15 @@ options:
   timeout: {description: Seconds to wait for the release to be ready., type: int, default: 300}
   restart: {description: Whether to restart the release's Deployments too., type: bool, default: false}
 """
+NO_PULL_LOGIN = (
+    "\nThe cluster has no pull secret, and is never given the push login. If the registry needs a login, "
+    "set sandgate_pull_username and sandgate_pull_password to one that can only read."
+)
 
 
 def parsed(manifest: str) -> list[Object]:
     """Helm 3 and 4 print the same objects with different spacing."""
-    objects = filter(None, yaml.safe_load_all(manifest))
-    return sorted(objects, key=lambda item: (item["kind"], item["metadata"]["name"]))
+    return sorted(manifest_objects(manifest), key=lambda item: (item["kind"], item["metadata"]["name"]))
 
 
 def without_secrets(objects: list[Object]) -> str:
@@ -84,7 +87,7 @@ def main() -> None:
                 "--reset-values",
                 "--values=-",
             )
-            release: Object = json.loads(
+            release: Object = helm_json(
                 target.helm(*command, "--output=json", *flags, stdin=json.dumps(params["chart_values"]))
             )
             return release
@@ -109,7 +112,8 @@ def main() -> None:
             flags = [*safety_flags(), f"--timeout={params['timeout']}s"]
             wanted = rollout.explained(target, lambda: upgrade(*flags))
     except Failure as failure:
-        module.fail_json(str(failure))
+        refused_pull = "pull" in str(failure).lower() and not params["chart_values"].get("imagePullSecrets")
+        module.fail_json(str(failure) + NO_PULL_LOGIN * refused_pull)
     module.exit_json(
         changed=True, notes=wanted["info"].get("notes", ""), **({"diff": diff} if module._diff else {})
     )

@@ -8,7 +8,7 @@ from ansible.module_utils.basic import AnsibleModule
 from ..module_utils import rollout, site_secrets
 from ..module_utils.key_text import KeyFileError, parse_key
 from ..module_utils.programs import Failure
-from ..module_utils.registry import docker_config
+from ..module_utils.registry import ECR, docker_config
 from ..module_utils.target import TARGET_OPTION, Object, Target
 
 DOCUMENTATION = """
@@ -32,6 +32,7 @@ options:
     suboptions:
       name: {description: The Secret's name., type: str, required: true}
       data: {description: Its keys and values. Empty values are left out., type: dict, required: true}
+      keep: {description: Entries that a rollback needs., type: list, elements: str, default: []}
       variable: {description: Checks each value as a key. Errors use this name; C(*) is the entry., type: str}
       registry: {description: Makes a pull secret for this registry from C(password) in the data., type: str}
       username: {description: The pull secret's user., type: str}
@@ -53,12 +54,20 @@ def manifest(
     release: str, name: str, data: dict[str, Any], variable: str | None, registry: str | None, username: str
 ) -> Object:
     if variable:
-        texts = {key: checked_key(variable.replace("*", key), value) for key, value in data.items()}
+        texts = {
+            key: checked_key(variable.replace("*", key.partition(".")[0]), value)
+            for key, value in data.items()
+        }
     else:
         texts = {key: text for key, value in data.items() if (text := str(value or "").strip())}
     if registry and texts:
+        if ECR.match(registry):
+            raise Failure(
+                "An ECR login lasts 12 hours, after which no sandbox could start. Leave "
+                "sandgate_pull_username unset, and give the nodes' IAM role the right to pull"
+            )
         texts = {".dockerconfigjson": docker_config(registry, username, texts["password"])}
-    secret_type = "kubernetes.io/dockerconfigjson" if registry else "Opaque"
+    secret_type = site_secrets.PULL_SECRET if registry else "Opaque"
     encoded = {key: base64.b64encode(text.encode()).decode() for key, text in texts.items()}
     return site_secrets.manifest(release, name, secret_type, encoded)
 
@@ -73,11 +82,11 @@ def namespace_is_missing(target: Target) -> bool:
         raise
 
 
-def begin(target: Target, secrets: list[Object], dry_run: bool) -> Object:
+def begin(target: Target, secrets: list[Object], keep: site_secrets.Kept, dry_run: bool) -> Object:
     if (new_namespace := namespace_is_missing(target)) and not dry_run:
         target.kubectl("create", "namespace", "--", target.namespace)
     interrupted = site_secrets.copies(target)
-    verbs = site_secrets.begin(target, secrets, interrupted, dry_run)
+    verbs = site_secrets.begin(target, secrets, keep, interrupted, dry_run)
     return {
         "changed": new_namespace or bool(verbs),
         "replaced": [name for name, verb in verbs.items() if verb == "replace"],
@@ -98,6 +107,7 @@ def main() -> None:
     options = {
         "name": {"required": True},
         "data": {"type": "dict", "required": True, "no_log": True},
+        "keep": {"type": "list", "elements": "str", "default": []},
         "variable": {},
         "registry": {},
         "username": {},
@@ -122,13 +132,14 @@ def main() -> None:
     try:
         target = Target(**params["target"])
         # All are checked before any is written: a running broker takes up a route's new key at once.
-        secrets = [each for entry in params["secrets"] if (each := manifest(target.release, **entry))["data"]]
+        keep = {entry["name"]: entry.pop("keep") for entry in params["secrets"]}
+        secrets = [manifest(target.release, **entry) for entry in params["secrets"]]
         if params["state"] == "pending":
-            result = begin(target, secrets, module.check_mode)
+            result = begin(target, secrets, keep, module.check_mode)
         elif params["state"] == "checked" or module.check_mode:
             result = {"changed": False}
         elif params["state"] == "settled":
-            site_secrets.settle(target, secrets)
+            site_secrets.settle(target, secrets, keep)
         else:
             undo(target, params["replaced"], params["restart"])
     except Failure as failure:

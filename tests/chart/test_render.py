@@ -20,6 +20,7 @@ from tests.chart.helm import (
 )
 
 SCHEMA = json.loads((CHART / "values.schema.json").read_text())
+LOCKING = ["NET_ADMIN", "SETGID", "SETUID"]
 
 
 @pytest.fixture(scope="module")
@@ -43,11 +44,11 @@ def test_lint(version, values):
     assert "0 chart(s) failed" in helm("lint", "--strict", CHART, "-f", values, version=version)
 
 
-def test_both_helms_render_the_same_but_for_the_generated_keys(production):
+def test_both_helms_render_the_same_but_for_the_generated_key(production):
     other = render(production_values(), version=3)
     assert other.keys() == production.keys()
     differing = {key for key in production if production[key] != other[key]}
-    assert differing == {("Secret", "sandgate-api-key"), ("Secret", "sandgate-canary")}
+    assert differing == {("Secret", "sandgate-api-key")}
 
 
 @pytest.mark.parametrize("version", HELMS)
@@ -59,6 +60,13 @@ def test_both_helms_render_the_same_but_for_the_generated_keys(production):
         ({"egress": {"llm": {"a": {"preset": "openai", "key": "sk-1"}}}}, "'key'"),
         ({"egress": {"allowHosts": ["https://example.com/x"]}}, "allowHosts"),
         ({"egress": {"allowHosts": ["*.com"]}}, "allowHosts"),
+        ({"egress": {"allowHosts": ["*.co.uk"]}}, "allowHosts.*anyone can own"),
+        ({"egress": {"allowHosts": ["docs.example.com:http"]}}, "allowHosts.*a port is"),
+        ({"lark": {"hosts": ["a.example.com, b.example.com"]}}, "lark.hosts"),
+        ({"lark": {"denyCommands": ["mail *"]}}, "denyCommands"),
+        ({"lark": {"allowCommands": ["lark-cli apps"]}}, "allowCommands"),
+        ({"lookups": False}, "apiKey.existingSecret"),
+        ({"provisioner": {"service": {"nodePort": 30002}}}, "NodePort"),
         ({"egress": {"replicas": 2}}, "needs PostgreSQL"),
         ({"egress": {"enabled": False, "allowHosts": ["example.com"]}}, "need egress.enabled"),
         ({"egress": {"upstreamProxy": "http://u:p@proxy.example.com"}}, "upstreamProxySecret"),
@@ -133,7 +141,7 @@ def test_sandbox_container_has_five_capabilities_and_no_token(defaults):
     assert "fsGroup" not in spec["securityContext"]
     sandbox = containers(spec)["sandbox"]
     assert sandbox["securityContext"] == {
-        "allowPrivilegeEscalation": False,
+        "allowPrivilegeEscalation": True,
         "seccompProfile": {"type": "RuntimeDefault"},
         "capabilities": {"drop": ["ALL"], "add": ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID"]},
     }
@@ -152,7 +160,7 @@ def test_every_other_container_is_unprivileged(defaults):
 @pytest.mark.parametrize(
     ("values", "arguments", "added", "names"),
     [
-        ({}, "--stage shim --lock nftables", ["NET_ADMIN"], "init sandbox sidecar"),
+        ({}, "--stage shim --lock nftables", LOCKING, "init sandbox sidecar"),
         (
             {"egress": {"lock": "networkPolicy"}},
             "--stage shim --lock network-policy",
@@ -160,14 +168,15 @@ def test_every_other_container_is_unprivileged(defaults):
             "init sandbox sidecar",
         ),
         ({"egress": {"enabled": False}}, "--stage shim", None, "init sandbox sidecar"),
-        ({"lark": {"mode": "direct"}}, "--stage cli --lock nftables", ["NET_ADMIN"], "init sandbox"),
-        ({"lark": {"mode": "disabled"}}, "--lock nftables", ["NET_ADMIN"], "init sandbox"),
+        ({"lark": {"mode": "direct"}}, "--stage cli --lock nftables", LOCKING, "init sandbox"),
+        ({"lark": {"mode": "disabled"}}, "--lock nftables", LOCKING, "init sandbox"),
     ],
 )
 def test_init_step_follows_the_modes(values, arguments, added, names):
     found = containers(pod_spec(render(values)))
+    owner = ["--owner", "1000", "1000"] if added else []
     assert list(found) == names.split()
-    assert found["init"]["args"] == ["init-pod", *arguments.split()]
+    assert found["init"]["args"] == ["init-pod", *arguments.split(), "--storage=/storage", *owner]
     assert found["init"]["securityContext"]["capabilities"].get("add") == added
 
 
@@ -225,12 +234,12 @@ def test_the_check_before_an_upgrade_needs_every_secret_that_the_operator_gives_
         return {json.dumps(each) for each in wanted if "downwardAPI" not in each}
 
     values = production_values() | {"apiKey": {"existingSecret": "shared"}}
-    values["egress"] |= {"upstreamProxy": "", "upstreamProxySecret": "proxy"}
+    values["egress"] |= {"caConfigMap": {"name": "own"}, "upstreamProxy": "", "upstreamProxySecret": "proxy"}
     for manifests, generated in ((render(values), {"canary"}), (render(), {"canary", "api-key"})):
         broker = needs(manifests["Deployment", "sandgate-egress"]["spec"]["template"]["spec"], "egress")
         # The upgrade itself may be about to make these.
         given = {each for each in broker if not any(f"sandgate-{name}" in each for name in generated)}
-        assert needs(manifests["Pod", "sandgate-image-check"]["spec"], "services") == given
+        assert needs(manifests["Pod", "sandgate-image-check"]["spec"], "egress") == given
 
 
 def test_default_policy_leaves_out_the_canary_and_opt_in_routes(production):
@@ -244,7 +253,7 @@ def test_default_policy_leaves_out_the_canary_and_opt_in_routes(production):
 
 def test_sqlite_claim_is_kept_and_postgres_needs_none(defaults, production):
     claim = defaults["PersistentVolumeClaim", "sandgate-egress"]
-    assert claim["metadata"]["annotations"] == {"helm.sh/resource-policy": "keep"}
+    assert claim["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"
     assert ("PersistentVolumeClaim", "sandgate-egress") not in production
 
 
@@ -260,12 +269,12 @@ def test_operators_text_stays_text_and_cannot_move_a_selector():
     manifests = render(
         {
             "sandbox": {"env": {"NOTE": text}, "podLabels": {"app.kubernetes.io/component": "gateway"}},
-            "lark": {"allowCommands": ["apps"], "denyCommands": ["mail +send", "im: #x"]},
+            "lark": {"allowCommands": ["apps"], "denyCommands": ["mail +send", "im: x"]},
         }
     )
     found = containers(pod_spec(manifests))
     assert variables(found["sandbox"])["NOTE"] == text
-    assert variables(found["sidecar"])["DEERFLOW_LARK_BROKER_DENY_SUBCOMMANDS"] == "mail +send, im: #x"
+    assert variables(found["sidecar"])["DEERFLOW_LARK_BROKER_DENY_SUBCOMMANDS"] == "mail +send, im: x"
     assert variables(found["sidecar"])["SANDGATE_ALLOW_COMMANDS"] == "apps"
     assert (
         manifests.pod_template["template"]["metadata"]["labels"]["app.kubernetes.io/component"] == "sandbox"
@@ -296,7 +305,7 @@ def test_the_check_before_an_upgrade_judges_the_new_egress_config(network, exit_
         (tmp_path / item["path"]).parent.mkdir(parents=True)
         (tmp_path / item["path"]).write_text(hook["metadata"]["name"])
     arguments = [
-        each.replace("/etc/sandgate", str(tmp_path)) for each in containers(hook["spec"])["services"]["args"]
+        each.replace("/etc/sandgate", str(tmp_path)) for each in containers(hook["spec"])["egress"]["args"]
     ]
     done = subprocess.run([sys.executable, "-m", "sandgate", *arguments], capture_output=True, text=True)
     assert done.returncode == exit_code, done.stderr

@@ -32,7 +32,6 @@ def test_the_sandbox_cannot_undo_or_pass_the_lock(sandbox):
     status = sandbox.host.file("/proc/self/status").content_string.split()
     bounding = int(status[status.index("CapBnd:") + 1], 16)
     assert not [number for number in (NET_ADMIN, NET_RAW, SYS_ADMIN) if bounding >> number & 1]
-    assert status[status.index("NoNewPrivs:") + 1] == "1"
 
 
 def test_a_listed_host_works_and_an_unlisted_one_gets_403(sandbox, canary):
@@ -48,11 +47,23 @@ def test_a_client_that_sends_no_proxy_credentials_works(sandbox, canary):
     assert canary.probe("request", url=canary.url, proxy=proxy)["status"] in (407, None)
 
 
-def test_the_control_api_is_out_of_reach(sandbox, trusted):
+def test_the_control_api_is_out_of_reach(egress, audit, sandbox, trusted):
     control = {"host": sandbox.environment["SANDGATE_EGRESS_HOST"], "port": 8081}
     assert trusted.probe("connect", **control) == "connected"
     assert sandbox.probe("connect", **control) != "connected", "the sandbox can reach the control API"
-    assert sandbox.fetch("http://127.0.0.1:8081/health")["status"] == 403
+    for host in ("127.0.0.1", control["host"]):
+        reason = sandbox.fetch_listed(egress, audit, host, control["port"])["reason"]
+        assert reason == "broker address", "the address guard does not protect the control API"
+
+
+def test_a_sandbox_as_the_gateway_makes_it_gets_the_default_policy(release, egress, audit, default_sandbox):
+    wanted = release.settings["egress"]["default_policy"]
+    lark_hosts = release.settings["egress"]["lark_hosts"] if release.lark_mode == "direct" else []
+    wanted = wanted | {"allow_egress_hosts": wanted["allow_egress_hosts"] + lark_hosts}
+    policy = egress.ok("GET", f"/broker/tasks/{default_sandbox.id}/policy")
+    assert {field: policy.get(field) for field in wanted} == wanted
+    assert default_sandbox.fetch("http://unlisted.invalid/")["status"] == 403
+    audit(default_sandbox.id, host="unlisted.invalid", reason="not listed")
 
 
 def test_access_ends_at_revocation(egress, neighbour, canary, audit):

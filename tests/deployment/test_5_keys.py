@@ -31,7 +31,7 @@ def test_an_echoed_key_is_masked(answer, key):
 
 def test_the_key_is_nowhere_in_the_pod(release, answer, sandbox, key):
     broker = release.containers("egress")[0]
-    assert broker.probe("search", needles={"key": key}, changed_since=0, root="/keys")["key"], (
+    assert broker.probe("search", needles={"key": key}, changed_since=0, roots=["/keys"])["key"], (
         "the search is blind"
     )
     for container in [sandbox, *([sandbox.sidecar] if release.lark_mode == "broker" else [])]:

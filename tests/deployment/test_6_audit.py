@@ -38,5 +38,5 @@ def test_each_request_is_audited_without_its_query_or_token(release, egress, san
 
 def test_a_model_call_is_audited_without_its_prompt(egress, sandbox, audit):
     prompt = secrets.token_hex(8)
-    assert sandbox.complete(prompt, model="audited")["status"] == 200
-    assert prompt not in json.dumps(audit(sandbox.id, route=ROUTE, model="audited"))
+    assert sandbox.complete(prompt)["status"] == 200
+    assert prompt not in json.dumps(audit(sandbox.id, route=ROUTE, model=sandbox.release.model))

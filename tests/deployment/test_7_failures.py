@@ -27,7 +27,7 @@ def test_a_bad_request_names_its_cause_and_leaves_nothing(release, provisioner, 
     assert not objects(request["sandbox_id"])
 
 
-def test_without_its_sidecar_lark_cli_fails_and_says_so(broker_mode, sandbox):
+def test_lark_cli_fails_and_says_so_when_its_port_is_closed(broker_mode, sandbox):
     working = sandbox.lark("--version")
     assert working.rc == 0, f"the sidecar is not serving: {working.stderr}"
     result = sandbox.shell("DEERFLOW_LARK_BROKER_URL=http://127.0.0.1:1 lark-cli --version")

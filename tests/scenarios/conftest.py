@@ -1,10 +1,14 @@
 import os
+import signal
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from harness.sandbox import canary_sandboxes
 from local import Operator, service_api
+
+# Ignored in a script's background job, and so in the plays that these tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

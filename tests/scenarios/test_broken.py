@@ -5,6 +5,7 @@ import shutil
 from contextlib import contextmanager
 
 import pytest
+import yaml
 
 
 def mount_the_credentials(spec):
@@ -22,7 +23,7 @@ def kill_the_sidecar(spec):
 
 
 def remove_the_lock(spec):
-    spec["initContainers"][0]["args"] = ["init-pod", "--stage", "shim"]
+    spec["initContainers"][0]["args"] = ["init-pod", "--stage", "shim", "--owner", "1000", "1000"]
 
 
 def use_an_old_sandbox_image(spec):
@@ -66,6 +67,20 @@ def test_verification_fails_and_names_the_promise(release, operator, fault, fail
     assert cause in done.stdout
     assert "<failure" in (operator.reports / "junit.xml").read_text()
     assert not release.pods("sandbox") + release.pods("canary")
+
+
+def test_a_weakened_address_guard_fails_the_checks_that_name_it(operator):
+    values = yaml.safe_load(operator.site_files[1].read_text())["sandgate_values"]
+    # The broker's own address, as a private host, is exempt from the rule about the control port.
+    address = operator.release.get("service", "sandgate-egress")["spec"]["clusterIP"]
+    values["egress"] = {"allowNetworks": ["10.244.0.0/24"], "allowPrivateHosts": [address]}
+    done = operator.deploy(check=False, sandgate_values=values, sandgate_verify=True)
+    assert {number for number, verdict in operator.verdicts().items() if verdict == "FAILED"} == {3, 4}, (
+        done.stdout
+    )
+    for cause in ("lets the broker reach sandboxes", "does not protect the control API"):
+        assert cause in done.stdout
+    operator.deploy()
 
 
 def test_a_kubectl_that_cannot_exec_passes_nothing(operator, tmp_path):

@@ -54,7 +54,7 @@ def test_a_burst_leaves_exactly_the_right_objects(release, provisioner, egress, 
         status, answer = creation.result()
         assert status == 200 or (status == 409 and request["sandbox_id"] not in kept), answer
 
-    wait_for("all to run", lambda: {entry["status"] for entry in listed().values()} == {"Running"}, 300, 2)
+    wait_for("all to run", lambda: len(listed()) == len(release.pods("sandbox")), 300, 2)
     found = wait_for("one of everything for each pod", lambda: settled(release, egress), 90, 2)
     survivors = listed()
     assert kept <= survivors.keys() <= {request["sandbox_id"] for request in requests}

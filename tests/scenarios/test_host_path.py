@@ -5,8 +5,8 @@ from functools import partial
 
 import pytest
 from harness.canary import canary_pod, canary_users
-from harness.release import wait_for
-from local import HELM_3
+from harness.release import Api, wait_for
+from local import HELM_3, NODE
 
 
 @pytest.fixture
@@ -25,6 +25,7 @@ def test_a_hardened_sandbox_has_no_root_no_capabilities_and_a_read_only_root(new
     sandbox = new_sandbox()
     assert sandbox.host.check_output("id -u") == "1000"
     assert "CapBnd:\t0000000000000000" in sandbox.host.file("/proc/self/status").content_string
+    assert "NoNewPrivs:\t1" in sandbox.host.file("/proc/self/status").content_string
     assert "Read-only file system" in sandbox.shell("touch new && touch /new").stderr
 
 
@@ -40,6 +41,24 @@ def test_the_api_server_refuses_a_pod_that_exposes_credentials(release, new_sand
 
 def test_helm_3_finds_nothing_to_change(deploy):
     assert "changed=0" in deploy().stdout
+
+
+def test_a_gateway_under_compose(operator, deploy, release):
+    """It runs as root, and outside the cluster: every promise holds, and it comes in by node ports."""
+    (home := NODE / "volumes/compose").mkdir(exist_ok=True)
+    values = {
+        "storage": {"uid": 0, "gid": 0},
+        "provisioner": {"service": {"type": "NodePort", "nodePort": 30002}},
+        "sandbox": {"service": {"type": "NodePort"}},
+    }
+    deploy(sandgate_values=values, sandgate_storage_host_path=str(home), sandgate_verify=True)
+    assert set(operator.verdicts().values()) == {"passed"}
+    gateway = Api("http://10.200.0.1:30002", release.api_key)
+    url = gateway.ok("POST", "/api/sandboxes", {"sandbox_id": "compose", "thread_id": "t"})["sandbox_url"]
+    assert url.startswith("http://10.200.0.1:3")
+    Api(url, "").ok("POST", "/v1/bash/exec", {"command": "echo made >/mnt/user-data/file"})
+    assert (home / "users/default/threads/t/user-data/file").read_text() == "made\n"
+    gateway.ok("DELETE", "/api/sandboxes/compose")
 
 
 def test_a_network_policy_that_nothing_enforces_stops_the_sandbox(deploy, release, provisioner, users):

@@ -1,4 +1,6 @@
-"""Helm upgrades and rolls back while a sandbox works."""
+"""From the last release on, Helm upgrades and rolls back while a sandbox works."""
+
+import json
 
 import pytest
 from harness.release import wait_for
@@ -34,6 +36,44 @@ def service_pods(release):
     }
 
 
+def python_of(release):
+    return release.containers("egress")[0].host.check_output("python3 -V").rpartition(".")[0]
+
+
+def test_the_last_release_upgrades_whole_and_rolls_back(
+    operator, release, work, default_sandbox, new_sandbox
+):
+    def kept():
+        secrets = release.get("secrets", "--field-selector=type!=helm.sh/release.v1")["items"]
+        return {secret["metadata"]["name"]: secret["data"] for secret in secrets}
+
+    before, old_python, old_revision = kept(), python_of(release), operator.revision()
+    operator.deploy()
+    assert old_python != python_of(release) == "Python 3.14"
+    assert kept() == before
+    work.wait_until_whole()
+    assert default_sandbox.complete()["status"] == 200
+    assert new_sandbox().lark("--version").rc == 0
+
+    operator.helm("rollback", "sandgate", old_revision, "--wait")
+    assert python_of(release) == old_python
+    work.wait_until_whole()
+    operator.deploy()
+
+
+def test_a_removed_host_stops_for_a_sandbox_of_the_last_release(operator, egress, default_sandbox):
+    def hosts():
+        return set(egress.ok("GET", policy)["allow_egress_hosts"])
+
+    policy = f"/broker/tasks/{default_sandbox.id}/policy"
+    egress.ok("PATCH", policy, {"add_egress_hosts": ["added.example.com"]})
+    assert "removed.example.com" in hosts()
+    values = json.dumps({"egress": {"allowHosts": ["kept.example.com"]}})
+    operator.helm("upgrade", "sandgate", CHART, "--reuse-values", "-f-", "--wait", input=values)
+    wait_for("the removal", lambda: hosts() == {"kept.example.com", "added.example.com"})
+    assert default_sandbox.fetch("http://removed.example.com/")["status"] == 403
+
+
 def test_an_upgrade_applies_to_new_sandboxes(operator, release, new_sandbox, work):
     before = service_pods(release)
     changes = "sandbox.env.EDITION=second,egress.auditRetentionDays=60,provisioner.maxSandboxes=400"
@@ -53,7 +93,7 @@ def test_a_rollback_brings_the_old_template_back(operator, new_sandbox, work):
 def test_a_bad_image_rolls_back_by_itself(operator, release, new_sandbox, image):
     before = service_pods(release)
     values = {"images": {image: f"{site()['sandgate_registry']}/{image}:absent"}}
-    done = operator.deploy(check=False, sandgate_values=values, sandgate_timeout=8)
+    done = operator.deploy(check=False, sandgate_values=values, sandgate_route_keys={}, sandgate_timeout=8)
     assert done.returncode
     assert "rolled back" in done.stdout
     assert f"{image}:absent" in done.stdout

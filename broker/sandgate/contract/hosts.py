@@ -17,6 +17,17 @@ _NAME = re.compile(r"[a-z0-9_-]{1,63}(?:\.[a-z0-9_-]{1,63})*")
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
 _AUTHORITY = re.compile(r"(\[[^\]]*\]|[^:\[\]]*)(?::([0-9]{1,5}))?")
 
+# Tried on a rule before it is parsed. The chart tries them too, so they keep to the syntax that Go shares.
+RULE_FAULTS = {
+    r"/": "write a host such as example.com or example.com:8443, not a URL, path or range",
+    r"^\*$|^\*[^.]|.\*": "a wildcard is a leading '*.' before a domain, as in *.example.com",
+    r"^[^\[]*:.*:": "write an IPv6 address in brackets",
+    r"[\x00-\x24&-\x29+,;-@\\^`{-\x7f]|^(\*\.)?([.:]|$)|\.\.": "not a valid host name",
+    r":([0-9]*[^0-9\]:][^\]]*|0*|[0-9]{6,}|[7-9][0-9]{4})$": "a port is a number between 1 and 65535",
+}
+_ANY_FAULT = re.compile("|".join(RULE_FAULTS))
+PUBLIC_SUFFIX_FAULT = "anyone can own a name under it; name a domain, as in *.example.com"
+
 
 class HostError(ValueError):
     """The text is not a host, or not a host and a port."""
@@ -89,7 +100,7 @@ def rule_for(host: str, port: int) -> str:
 
 
 @cache
-def _public_suffixes() -> Any:
+def public_suffixes() -> Any:
     from publicsuffixlist import PublicSuffixList
 
     # The list's private section would rule out *.githubusercontent.com, which operators do mean.
@@ -105,11 +116,9 @@ def normalise_rule(rule: str) -> str:
 
 
 def _normalise_rule(rule: str) -> str:
-    if "/" in rule:
-        raise HostError("write a host such as example.com or example.com:8443, not a URL, path or range")
+    if _ANY_FAULT.search(rule):
+        raise HostError(next(cause for pattern, cause in RULE_FAULTS.items() if re.search(pattern, rule)))
     authority = rule.removeprefix("*.")
-    if "*" in authority:
-        raise HostError("a wildcard is a leading '*.' before a domain, as in *.example.com")
     host, port = split_authority(authority)
     literal = is_address(host)
     if literal and not authority.startswith(("[", host)):
@@ -118,8 +127,8 @@ def _normalise_rule(rule: str) -> str:
         return join_authority(host, port)
     if literal:
         raise HostError("an address cannot have a wildcard")
-    if _public_suffixes().is_public(host):
-        raise HostError(f"anyone can own a name under {host!r}; name a domain, as in *.example.com")
+    if public_suffixes().is_public(host):
+        raise HostError(PUBLIC_SUFFIX_FAULT)
     return "*." + join_authority(host, port)
 
 

@@ -6,16 +6,18 @@ from sandgate.podinit.endpoint import Endpoint, InitError
 
 ANSWER_SECONDS = 5
 PAUSE_SECONDS = 0.05
+UNREACHABLE = "cannot be reached"
 
 
-def announce(broker: Endpoint, token: str, wait_seconds: float) -> None:
+def announce(broker: Endpoint, token: str, wait_seconds: float, unreachable_advice: str = "") -> None:
     """Retries, since the broker may be restarting or the pod's policy still on its way."""
     if not (token.isascii() and token.isprintable()):
         raise InitError("SANDGATE_TASK_TOKEN holds characters that no token has")
     deadline = time.monotonic() + wait_seconds
     while cause := attempt(broker, token):
         if time.monotonic() >= deadline:
-            raise InitError(f"the egress broker at {broker} {cause}")
+            advice = unreachable_advice if cause.startswith(UNREACHABLE) else ""
+            raise InitError(f"the egress broker at {broker} {cause}{advice}")
         time.sleep(PAUSE_SECONDS)
 
 
@@ -31,7 +33,7 @@ def attempt(broker: Endpoint, token: str) -> str | None:
             connection.sendall(request.encode())
             status_line = answer.readline(100)
     except OSError as error:
-        return f"cannot be reached: {error.strerror or error}"
+        return f"{UNREACHABLE}: {error.strerror or error}"
     status = status_line.split()[1:2]
     if status == [b"204"]:
         return None

@@ -1,15 +1,20 @@
 """`sandgate init-pod` and `sandgate install-cli`."""
 
 import argparse
+import json
 import os
 import sys
 from pathlib import Path
 
-from sandgate.podinit import arrival, network_policy, nftables
+from sandgate.podinit import arrival, folders, network_policy, nftables
 from sandgate.podinit.endpoint import Endpoint, InitError
 
 DEFAULT_DEST = "/mnt/integrations/lark-cli/runtime"
 DEFAULT_BINARY = "/opt/lark-cli/bin/lark-cli"
+REWRITTEN_ADDRESS = (
+    ". If the broker is up, the network plugin may rewrite Service addresses before the lock sees them, as "
+    "Cilium's socket load balancing does: set its socketLB.hostNamespaceOnly, or egress.lock: networkPolicy"
+)
 
 
 def init_pod(arguments: list[str]) -> int:
@@ -27,12 +32,18 @@ def init_pod(arguments: list[str]) -> int:
         metavar="SECONDS",
         help="how long to wait for the broker, and for a NetworkPolicy to apply (default: %(default)s)",
     )
+    parser.add_argument("--storage", type=Path, help="where to make the folders in $SANDGATE_FOLDERS")
+    parser.add_argument("--owner", type=int, nargs=2, metavar=("UID", "GID"), help="whom to make them as")
     options = parser.parse_args(arguments)
     try:
         if options.lock:
             secure_network(options.lock, options.wait)
         if options.stage:
             stage(options.stage, runtime_folder())
+        if options.owner:
+            folders.become(*options.owner)
+        if options.storage:
+            folders.make(options.storage, json.loads(os.environ.get("SANDGATE_FOLDERS", "{}")))
     except InitError as error:
         return fail(error)
     return 0
@@ -57,9 +68,10 @@ def secure_network(lock: str, wait_seconds: float) -> None:
     token = required("SANDGATE_TASK_TOKEN")
     if lock == "nftables":
         nftables.lock(broker)
+        arrival.announce(broker, token, wait_seconds, REWRITTEN_ADDRESS)
     else:
         network_policy.prove(broker, endpoint("SANDGATE_CANARY_ADDRESS"), wait_seconds)
-    arrival.announce(broker, token, wait_seconds)
+        arrival.announce(broker, token, wait_seconds)
 
 
 def stage(kind: str, dest: Path) -> None:

@@ -3,6 +3,7 @@
 import hmac
 import logging
 import time
+from collections.abc import Callable, Mapping
 
 import orjson
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
@@ -15,6 +16,7 @@ from sandgate.provisioner.metrics import Metrics
 from sandgate.provisioner.removal import Remover
 from sandgate.provisioner.request import CreateRequest
 from sandgate.provisioner.settings import LarkMode
+from sandgate.provisioner.startup import Startup
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +24,17 @@ MAX_BODY_BYTES = 128 << 10  # the policy has to fit in the pod's annotations
 
 
 def build_api(
-    api_key: str, lark_mode: LarkMode, cluster: Cluster, creator: Creator, remover: Remover, metrics: Metrics
+    api_key: str,
+    lark_mode: LarkMode,
+    cluster: Cluster,
+    creator: Creator,
+    startup: Startup,
+    remover: Remover,
+    metrics: Metrics,
+    jobs: Mapping[str, Callable[[], bool]],
 ) -> FastAPI:
+    """`jobs` says of each background job whether it still runs."""
+
     async def require_key(request: Request) -> None:
         if not hmac.compare_digest(request.headers.get("X-API-Key", "").encode(), api_key.encode()):
             raise ApiError(401, "X-API-Key is missing or wrong")
@@ -39,6 +50,9 @@ def build_api(
 
     @app.get("/health")
     async def health() -> Response:
+        for name, runs in jobs.items():
+            if not runs():
+                raise ApiError(503, f"the {name} has ended")
         return answer({"status": "ok"})
 
     @app.get("/metrics")
@@ -68,13 +82,14 @@ def build_api(
 
     @api.get("/sandboxes")
     async def list_all() -> Response:
-        sandboxes = [sandbox.describe() for sandbox in await cluster.sandboxes() if sandbox.offered]
+        sandboxes = [sandbox.describe() for sandbox in await cluster.sandboxes() if sandbox.usable]
         return answer({"sandboxes": sandboxes, "count": len(sandboxes)})
 
     @api.get("/sandboxes/{sandbox_id}")
     async def show(sandbox_id: str) -> Response:
         sandbox = await cluster.sandbox(sandbox_id)
-        if not (sandbox and sandbox.offered and await cluster.find("services", sandbox.companion_name)):
+        service = await cluster.find("services", sandbox.companion_name) if sandbox else None
+        if not (sandbox and service and (sandbox := await startup.confirmed(sandbox, service))):
             raise ApiError(404, f"there is no usable sandbox {sandbox_id!r}")
         return answer(sandbox.describe())
 

@@ -16,6 +16,7 @@ from kubernetes.client import Configuration
 from kubernetes.config import ConfigException, load_incluster_config, load_kube_config
 from pydantic import ValidationError
 
+from sandgate.contract.policy import problems
 from sandgate.provisioner.api import build_api
 from sandgate.provisioner.cluster import Cluster
 from sandgate.provisioner.creation import Creator
@@ -23,7 +24,6 @@ from sandgate.provisioner.metrics import Metrics
 from sandgate.provisioner.policies import Policies
 from sandgate.provisioner.reaper import Reaper
 from sandgate.provisioner.removal import Remover
-from sandgate.provisioner.request import problems
 from sandgate.provisioner.settings import Settings
 from sandgate.provisioner.startup import Startup
 from sandgate.provisioner.watcher import Watcher
@@ -43,12 +43,15 @@ def provisioner(arguments: list[str]) -> int:
     parser.add_argument("--kubeconfig", help="default: the pod's service account")
     parser.add_argument("--host", default="", help="default: every address")
     parser.add_argument("--port", type=int, default=8002)
+    parser.add_argument("--check", action="store_true", help="read the settings, and exit")
     options = parser.parse_args(arguments)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("urllib3").setLevel(logging.ERROR)
-    api_key = required("SANDGATE_API_KEY")
     try:
         settings = Settings.model_validate(yaml.safe_load(options.config.read_bytes()))
+        if options.check:
+            return 0
+        api_key = required("SANDGATE_API_KEY")
         cluster = Cluster(cluster_access(options.kubeconfig), settings)
     except ValidationError as error:
         sys.exit(f"sandgate provisioner: {options.config}: {problems(error)}")
@@ -86,8 +89,10 @@ async def serve(options: Namespace, settings: Settings, cluster: Cluster, api_ke
         watcher = Watcher(cluster, remover)
         startup = Startup(cluster, policies, watcher, http)
         creator = Creator(settings, node_host, cluster, policies, remover, startup)
+        sweeping = asyncio.create_task(Reaper(settings, cluster, policies, remover, watcher, metrics).run())
+        jobs = {"watch on sandbox pods": watcher.start().is_alive, "sweep": lambda: not sweeping.done()}
         server = uvicorn.Config(
-            build_api(api_key, settings.lark_mode, cluster, creator, remover, metrics),
+            build_api(api_key, settings.lark_mode, cluster, creator, startup, remover, metrics, jobs),
             host=options.host,
             port=options.port,
             ws="none",
@@ -99,7 +104,5 @@ async def serve(options: Namespace, settings: Settings, cluster: Cluster, api_ke
         # Parsing a list of pods makes many thousands of short-lived objects, none of them in a cycle.
         gc.freeze()
         gc.set_threshold(100_000)
-        watcher.start()
-        sweeping = asyncio.create_task(Reaper(settings, cluster, policies, remover, watcher, metrics).run())
         await uvicorn.Server(server).serve()
         sweeping.cancel()

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import ssl
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -28,6 +29,11 @@ class Cluster:
         # One more try covers a kept-alive connection that the server has closed.
         configuration.retries = urllib3.Retry(1)
         self._client = ApiClient(configuration)
+        # Strict X.509 checks refuse the authorities of older EKS, GKE and MicroK8s clusters.
+        tls = urllib3.util.create_urllib3_context()
+        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if configuration.verify_ssl and configuration.ssl_ca_cert:
+            self._client.rest_client.pool_manager.connection_pool_kw["ssl_context"] = tls
         self._threads = ThreadPoolExecutor(CONNECTIONS)
         self._settings = settings
         self._selector = selector(settings.release)
@@ -81,6 +87,9 @@ class Cluster:
             if error.cluster_status and not await self.refreshed(sandbox):
                 return None
             raise
+
+    async def annotate(self, sandbox: Sandbox, name: str, value: str) -> Sandbox | None:
+        return await self.patch(sandbox, {"metadata": {"annotations": {name: value}}})
 
     async def refreshed(self, sandbox: Sandbox) -> Sandbox | None:
         current = await self.sandbox(sandbox.id)

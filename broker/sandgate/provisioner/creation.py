@@ -65,7 +65,7 @@ class Creator:
             elif existing.gated and not existing.ended:
                 if existing.age(time.time()) > TAKE_OVER_SECONDS:
                     return *await self._finish(existing), False
-            elif existing.offered and (
+            elif existing.viable and (
                 service := await self._cluster.find("services", existing.companion_name)
             ):
                 return existing, service, False
@@ -124,7 +124,7 @@ class Creator:
     async def _remove_displaced_successor(self, late: Sandbox) -> None:
         """A registration that arrives after its pod was replaced kills the new pod's token for good."""
         successor = await self._cluster.sandbox(late.id)
-        if self._policies and successor and successor.offered and await self._policies.renew([successor]):
+        if self._policies and successor and successor.viable and await self._policies.renew([successor]):
             log.warning("removing sandbox %s, whose policy a late duplicate request displaced", late.id)
             await self._remover.remove(successor)
 
@@ -132,7 +132,7 @@ class Creator:
         """Unless a duplicate request has meanwhile handed it to the Gateway."""
         try:
             current = await self._cluster.refreshed(sandbox)
-            if not (current and current.answered and current.offered):
+            if not (current and current.answered and current.viable):
                 await self._remover.remove(sandbox)
         except ApiError as error:
             log.warning("sandbox %s is left to the reaper: %s", sandbox.id, error)

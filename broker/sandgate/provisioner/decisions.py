@@ -1,6 +1,7 @@
 """Whether a request is served and a sandbox kept. Each function gives a reason, or None."""
 
 from sandgate.provisioner.errors import ApiError
+from sandgate.provisioner.grants import digest
 from sandgate.provisioner.request import CreateRequest
 from sandgate.provisioner.sandbox import LARK_MODE, LEASE, POLICY_DIGEST, REVOKED, THREAD, USER, Sandbox
 from sandgate.provisioner.settings import Settings
@@ -39,7 +40,7 @@ def conflict(request: CreateRequest, existing: Sandbox) -> str | None:
         return f"thread_id: sandbox {existing.id} belongs to another thread"
     if request.provision_lark_cli_broker and has.get(LARK_MODE) != "broker":
         return f"provision_lark_cli_broker: sandbox {existing.id} was made without it; delete it first"
-    if request.broker_policy and has.get(POLICY_DIGEST) != request.broker_policy.digest():
+    if request.broker_policy and has.get(POLICY_DIGEST) != digest(request.broker_policy):
         return f"broker_policy: sandbox {existing.id} was made with another policy; delete it first"
     return None
 
@@ -85,4 +86,5 @@ def reap_reason(sandbox: Sandbox, now: float, max_age_seconds: int) -> str | Non
 def lapse_reason(sandbox: Sandbox, sweep_seconds: float) -> str | None:
     """For a sandbox whose policy ran out. Its replacement gets a network, so never where that was meant."""
     too_short_to_renew = float(sandbox.annotations[LEASE]) < SWEEPS_PER_LEASE * sweep_seconds
-    return None if too_short_to_renew or REVOKED in sandbox.annotations else "lapsed"
+    meant = sandbox.lifetime or too_short_to_renew or REVOKED in sandbox.annotations
+    return None if meant else "lapsed"

@@ -1,18 +1,18 @@
 """Builds a sandbox's Pod from the chart's template, and the Service and Secret that the pod owns."""
 
 import ipaddress
-import json
 import secrets
 from copy import deepcopy
 from pathlib import PurePosixPath as Path
 
 from sandgate.provisioner import sandbox as keys
 from sandgate.provisioner.errors import ApiError
+from sandgate.provisioner.grants import compact, policy_annotations
 from sandgate.provisioner.mounts import CREDENTIAL_FOLDERS, LARK, USER_DATA, MountPlan
-from sandgate.provisioner.request import BrokerPolicy, CreateRequest
+from sandgate.provisioner.request import CreateRequest
 from sandgate.provisioner.routes import route_variables
 from sandgate.provisioner.sandbox import Manifest, Sandbox, authority, companion_name, container_port
-from sandgate.provisioner.settings import Egress, Settings
+from sandgate.provisioner.settings import Settings
 
 GATE = "sandgate.dev/registration"
 
@@ -34,7 +34,8 @@ def build_pod(
 
     metadata["name"] = settings.pod_name(request.sandbox_id)
     # `helm uninstall` takes away the NetworkPolicy and the reaper, so the pod must not outlive it.
-    metadata["ownerReferences"] = [owner("PodTemplate", template)]
+    # `kubectl drain` refuses a pod with no controller.
+    metadata["ownerReferences"] = [owner("PodTemplate", template) | {"controller": True}]
     metadata["labels"] |= {keys.ID_LABEL: request.sandbox_id, keys.INSTANCE_LABEL: secrets.token_hex(4)}
     annotations |= {keys.USER: request.user_id, keys.THREAD: request.thread}
     spec["schedulingGates"] = [{"name": GATE}]
@@ -42,6 +43,8 @@ def build_pod(
 
     add_folders(containers["sandbox"], plan, settings)
     add_credentials(containers, plan, settings)
+    if "init" in containers:  # a template that a rollback has restored may have none
+        name_folders_to_make(containers["init"], plan, settings)
     if request.max_shell_sessions:
         annotations[keys.SHELL_SESSIONS] = str(request.max_shell_sessions)
         set_variables(containers["sandbox"], {"MAX_SHELL_SESSIONS": str(request.max_shell_sessions)})
@@ -49,11 +52,9 @@ def build_pod(
         policy = request.broker_policy or settings.egress.default_policy
         add_identities(pod, containers, egress_service)
         set_variables(containers["sandbox"], route_variables(policy, settings.egress))
-        annotations |= policy_annotations(request.sandbox_id, policy, settings, settings.egress)
-    if request.thread_id is None:
-        folder = Path(settings.storage.sub_path, plan.user_data)
-        maker = settings.folder_maker | {"args": [f"./{folder}"]}
-        spec["initContainers"] = [maker, *spec.get("initContainers", ())]
+        annotations |= policy_annotations(
+            request.sandbox_id, request.broker_policy, settings.lark_mode, settings.egress
+        )
     return pod
 
 
@@ -70,6 +71,17 @@ def add_folders(container: Manifest, plan: MountPlan, settings: Settings) -> Non
     mounts += [
         storage_mount(source, target, settings, read_only=True) for target, source in plan.read_only.items()
     ]
+
+
+def name_folders_to_make(init: Manifest, plan: MountPlan, settings: Settings) -> None:
+    """With the Gateway's modes. The kubelet would make a missing one as root."""
+    modes = dict.fromkeys(plan.read_only.values(), 0o755) | dict.fromkeys(plan.credentials.values(), 0o700)
+    folders = {
+        str(Path(settings.storage.sub_path, folder)): mode
+        for folder, mode in ({plan.user_data: 0o777} | modes).items()
+    }
+    # The kubelet would expand a $(NAME) in a path.
+    set_variables(init, {"SANDGATE_FOLDERS": compact(folders).replace("$", "$$")})
 
 
 def add_credentials(containers: dict[str, Manifest], plan: MountPlan, settings: Settings) -> None:
@@ -116,23 +128,6 @@ def add_identities(pod: Manifest, containers: dict[str, Manifest], egress_servic
 def set_variables(container: Manifest, variables: dict[str, str]) -> None:
     kept = [variable for variable in container.get("env", ()) if variable["name"] not in variables]
     container["env"] = kept + [{"name": name, "value": value} for name, value in variables.items()]
-
-
-def policy_annotations(
-    sandbox_id: str, policy: BrokerPolicy, settings: Settings, egress: Egress
-) -> dict[str, str]:
-    """All that another replica needs to register the pod's tasks."""
-    rules = policy.model_dump(exclude_none=True, exclude={"ttl_seconds"})
-    policies = {sandbox_id: rules}
-    if settings.lark_mode == "broker":
-        policies[sandbox_id + keys.SIDECAR_SUFFIX] = {"allow_egress_hosts": egress.lark_hosts}
-    elif settings.lark_mode == "direct":
-        rules["allow_egress_hosts"] += egress.lark_hosts
-    return {
-        keys.POLICIES: json.dumps(policies, separators=(",", ":"), ensure_ascii=False),
-        keys.POLICY_DIGEST: policy.digest(),
-        keys.LEASE: str(policy.ttl_seconds or egress.policy_lease_seconds),
-    }
 
 
 def owner(kind: str, manifest: Manifest) -> Manifest:

@@ -11,7 +11,8 @@ from sandgate.provisioner.concurrency import all_settled
 from sandgate.provisioner.errors import ApiError
 from sandgate.provisioner.sandbox import LARK_MODE, LEASE, POLICIES, SIDECAR_SUFFIX, Sandbox
 
-TIMEOUT = aiohttp.ClientTimeout(total=8)
+# A busy broker is waited for, since the Gateway never retries. A lost first packet is not.
+TIMEOUT = aiohttp.ClientTimeout(total=18, sock_connect=4)
 POD_UID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
@@ -24,7 +25,8 @@ class Policies:
 
     async def register(self, sandbox: Sandbox) -> dict[str, str]:
         """The token of each of a gated pod's tasks. Safe to repeat."""
-        identity = {"instance": sandbox.uid, "ttl_seconds": float(sandbox.annotations[LEASE])}
+        lease = float(sandbox.annotations[LEASE])
+        identity = {"instance": sandbox.uid, "ttl_seconds": min(lease, sandbox.lifetime or lease)}
         answers = await all_settled(
             *(
                 self._call("POST", f"tasks/{task}/policy", rules | identity)
@@ -45,6 +47,12 @@ class Policies:
             missing |= dict.fromkeys(answer["missing"], False) | dict.fromkeys(answer["lapsed"], True)
         return missing
 
+    async def change_hosts(self, task: str, old: list[str], new: list[str]) -> None:
+        """Hosts in neither list, which `sandgate policy allow` added, stay."""
+        if old != new:
+            change = {"remove_egress_hosts": sorted(set(old) - set(new)), "add_egress_hosts": new}
+            await self._call("PATCH", f"tasks/{task}/policy", change)
+
     async def revoke(self, task: str, pod_uid: str) -> None:
         await self._call("DELETE", f"tasks/{task}/policy?instance={pod_uid}")
 
@@ -59,7 +67,7 @@ class Policies:
         try:
             try:
                 status, answer = await self._exchange(method, path, body)
-            except aiohttp.ServerDisconnectedError, aiohttp.ClientOSError:
+            except aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ConnectionTimeoutError:
                 # A replica has just stopped. Every call here is idempotent.
                 status, answer = await self._exchange(method, path, body)
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -78,17 +86,20 @@ class Policies:
             return reply.status, await reply.json()
 
 
-def renewals(sandboxes: list[Sandbox]) -> dict[float, list[dict[str, str]]]:
+def renewals(sandboxes: list[Sandbox]) -> dict[float, list[dict[str, object]]]:
     """By lease. An address that two pods report is stale for one of them, so it is bound to neither."""
     holders = Counter(sandbox.address for sandbox in sandboxes)
-    by_lease: dict[float, list[dict[str, str]]] = defaultdict(list)
+    by_lease: dict[float, list[dict[str, object]]] = defaultdict(list)
     for sandbox in sandboxes:
         if LEASE not in sandbox.annotations:
             continue
-        tasks = [{"task_id": sandbox.id, "instance": sandbox.uid}]
+        common: dict[str, object] = {"instance": sandbox.uid}
+        if sandbox.lifetime:
+            common["lifetime_seconds"] = sandbox.lifetime
+        tasks = [common | {"task_id": sandbox.id}]
         if sandbox.address and holders[sandbox.address] == 1:
             tasks[0]["client_address"] = sandbox.address
         if sandbox.annotations[LARK_MODE] == "broker":
-            tasks.append({"task_id": sandbox.id + SIDECAR_SUFFIX, "instance": sandbox.uid})
+            tasks.append(common | {"task_id": sandbox.id + SIDECAR_SUFFIX})
         by_lease[float(sandbox.annotations[LEASE])] += tasks
     return by_lease

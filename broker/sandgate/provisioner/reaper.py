@@ -9,10 +9,19 @@ from sandgate.provisioner.cluster import Cluster
 from sandgate.provisioner.concurrency import all_settled
 from sandgate.provisioner.decisions import lapse_reason, reap_reason
 from sandgate.provisioner.errors import ApiError
+from sandgate.provisioner.grants import ALLOW_HOSTS, compact, granted_lists, host_lists, hosts_by_task
 from sandgate.provisioner.metrics import Metrics
 from sandgate.provisioner.policies import Policies
 from sandgate.provisioner.removal import Remover
-from sandgate.provisioner.sandbox import REVOKED, SIDECAR_SUFFIX, Manifest, Sandbox
+from sandgate.provisioner.sandbox import (
+    HOST_LISTS,
+    LARK_MODE,
+    LEASE,
+    REVOKED,
+    SIDECAR_SUFFIX,
+    Manifest,
+    Sandbox,
+)
 from sandgate.provisioner.settings import Settings
 from sandgate.provisioner.watcher import Watcher
 
@@ -64,7 +73,7 @@ class Reaper:
 
     async def _judge(self, sandbox: Sandbox, listed_service: Manifest | None) -> None:
         reason = reap_reason(sandbox, time.time(), self._settings.max_age_seconds)
-        if not reason and sandbox.offered:
+        if not reason and sandbox.viable:
             service = listed_service or await self._cluster.find("services", sandbox.companion_name)
             if not service:
                 reason = "no_service"
@@ -96,7 +105,30 @@ class Reaper:
                 self._note("orphaned_policy", f"the policy of {task}")
             elif sandboxes[pod_uid].ended:
                 self._watcher.clean_up_soon(sandboxes[pod_uid])
-        await all_settled(*(self._judge_access(sandbox, missing) for sandbox in live))
+        await all_settled(
+            *(self._judge_access(sandbox, missing) for sandbox in live),
+            *(self._follow_host_lists(sandbox, missing) for sandbox in live),
+        )
+
+    async def _follow_host_lists(self, sandbox: Sandbox, missing: dict[str, bool]) -> None:
+        """Brings a change of the operator's host lists to a running sandbox."""
+        egress = self._settings.egress
+        if not (egress and self._policies and LEASE in sandbox.annotations):
+            return
+        granted = granted_lists(sandbox, egress)
+        current = host_lists(egress, default_policy=ALLOW_HOSTS in granted)
+        if sandbox.annotations.get(HOST_LISTS) == compact(current):
+            return
+        # Recorded first, and so that it differs from the final record: if this replica stops halfway, the
+        # next sweep knows of every host that the tasks may have.
+        granted = {name: [*dict.fromkeys(granted[name]), *current[name]] for name in current}
+        await self._cluster.annotate(sandbox, HOST_LISTS, compact(granted))
+        old, new = (
+            hosts_by_task(each, sandbox.id, sandbox.annotations[LARK_MODE]) for each in (granted, current)
+        )
+        for task in new.keys() - missing.keys():
+            await self._policies.change_hosts(task, old[task], new[task])
+        await self._cluster.annotate(sandbox, HOST_LISTS, compact(current))
 
     async def _judge_access(self, sandbox: Sandbox, missing: dict[str, bool]) -> None:
         """A pod cannot be given a new token, so one whose policy lapsed is of no more use."""
@@ -106,7 +138,7 @@ class Reaper:
         if all(lapsed):
             await self._remove_for(lapse_reason(sandbox, self._settings.reap_interval_seconds), sandbox)
         elif REVOKED not in sandbox.annotations:
-            await self._cluster.patch(sandbox, {"metadata": {"annotations": {REVOKED: "true"}}})
+            await self._cluster.annotate(sandbox, REVOKED, "true")
 
     def _note(self, reason: str, what: str) -> None:
         self._metrics.reaped.labels(reason).inc()

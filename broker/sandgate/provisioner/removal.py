@@ -15,7 +15,8 @@ from sandgate.provisioner.sandbox import LEASE, SIDECAR_SUFFIX, Sandbox
 
 log = logging.getLogger(__name__)
 
-SIDECAR_DRAIN_SECONDS = 10  # the Gateway waits 15 s for a DELETE
+SIDECAR_DRAIN_SECONDS = 10
+ANSWER_SECONDS = 7  # the Gateway waits 15 s for a DELETE
 
 
 class Remover:
@@ -23,16 +24,27 @@ class Remover:
         self._cluster = cluster
         self._policies = policies
         self._http = http
+        self._unfinished: set[asyncio.Task[None]] = set()
 
     async def remove(self, sandbox: Sandbox) -> None:
-        """The pod goes first: if it stayed, revoked, the Gateway would go on using it with no network."""
+        """Returns when all is gone, or in time for the Gateway, with the rest still under way."""
+        deadline = time.monotonic() + ANSWER_SECONDS
+        # The pod goes first: if it stayed, revoked, the Gateway would go on using it with no network.
         await self._cluster.delete_pod(sandbox)
-        await self.clean_up_after(sandbox)
+        rest = asyncio.create_task(self.clean_up_after(sandbox))
+        self._unfinished.add(rest)
+        rest.add_done_callback(self._unfinished.discard)
+        await asyncio.wait([rest], timeout=deadline - time.monotonic())
+        if rest.done():
+            rest.result()
 
     async def clean_up_after(self, sandbox: Sandbox) -> None:
         """For a pod that has ended, by any hand."""
-        await self._revoke(sandbox, sandbox.id)
-        await all_settled(self.remove_companions(sandbox.companion_name), self._retire_sidecar(sandbox))
+        await all_settled(
+            self._revoke(sandbox, sandbox.id),
+            self.remove_companions(sandbox.companion_name),
+            self._retire_sidecar(sandbox),
+        )
 
     async def make_room(self, sandbox: Sandbox) -> None:
         """Frees the name without waiting out the grace period, which only the sidecar needs."""

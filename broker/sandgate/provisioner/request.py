@@ -1,37 +1,20 @@
 """The body of a create request."""
 
-import hashlib
+import re
 from codecs import BOM_UTF8
+from difflib import get_close_matches
 from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
+from sandgate.contract.policy import Grants, problems
 from sandgate.provisioner.errors import ApiError
 
 # Short enough for the name of the sandbox's Service, which is one DNS label.
 SANDBOX_ID = r"^[a-z0-9]([a-z0-9-]{0,44}[a-z0-9])?$"
 FolderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$", max_length=255)]
 AbsolutePath = Annotated[str, Field(pattern=r"^/[^\x00-\x1f]*$", max_length=1024)]
-Count = Annotated[int, Field(ge=0, lt=2**62)]
-
-
-class BrokerPolicy(BaseModel):
-    """What a caller may put in a task's policy. The egress broker judges the rules themselves."""
-
-    # A misspelt limit must not pass as no limit, and the address and instance are not the caller's to set.
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    allow_egress_hosts: list[str] = []
-    ttl_seconds: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
-    llm: list[str] = []
-    mcp: list[str] = []
-    llm_models: list[str] | None = None
-    mcp_tools: dict[str, list[str]] | None = None
-    requests_per_minute: Count | None = None
-    max_total_tokens: Count | None = None
-
-    def digest(self) -> str:
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:32]
+RESEMBLANCE = 0.85  # the Gateway's provision_lark_cli_runtime is 0.8 like provision_lark_cli_broker
 
 
 class ExtraMount(BaseModel):
@@ -49,7 +32,19 @@ class CreateRequest(BaseModel):
     skills_container_path: AbsolutePath = "/mnt/skills"
     max_shell_sessions: Annotated[int, Field(ge=1, le=100_000)] | None = None
     provision_lark_cli_broker: bool = False
-    broker_policy: BrokerPolicy | None = None
+    broker_policy: Grants | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_misspelt_fields(cls, body: object) -> object:
+        """Ignored, one would give the sandbox the default user or policy."""
+        meant = {letters(name): name for name in cls.model_fields}
+        meant |= {letters(name): f"broker_policy.{name}" for name in Grants.model_fields}
+        meant |= dict.fromkeys(("policy", "egresspolicy"), "broker_policy")
+        for name in body.keys() - cls.model_fields.keys() if isinstance(body, dict) else ():
+            if alike := get_close_matches(letters(name), meant, 1, RESEMBLANCE):
+                raise ValueError(f"no field is named {name[:100]!r}; write {meant[alike[0]]}")
+        return body
 
     @property
     def thread(self) -> str:
@@ -60,10 +55,9 @@ class CreateRequest(BaseModel):
         try:
             return cls.model_validate_json(body.removeprefix(BOM_UTF8))
         except ValidationError as error:
-            raise ApiError(422, problems(error)) from None
+            well_formed = all(problem["type"] == "value_error" for problem in error.errors())
+            raise ApiError(400 if well_formed else 422, problems(error)) from None
 
 
-def problems(error: ValidationError) -> str:
-    return "; ".join(
-        f"{'.'.join(map(str, problem['loc'])) or 'body'}: {problem['msg']}" for problem in error.errors()[:5]
-    )
+def letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name[:100].lower())

@@ -2,7 +2,7 @@
 
 import json
 
-from sandgate.provisioner.request import BrokerPolicy
+from sandgate.contract.policy import Grants
 from sandgate.provisioner.settings import Egress
 
 # The kubelet expands these, so the token stays out of the pod's spec.
@@ -11,7 +11,7 @@ TOKEN = "$(SANDGATE_TASK_TOKEN)"
 OPENAI_COMPATIBLE = ("openai-compatible", "deepseek", "dashscope")
 
 
-def route_variables(policy: BrokerPolicy, egress: Egress) -> dict[str, str]:
+def route_variables(policy: Grants, egress: Egress) -> dict[str, str]:
     urls = {route: f"{BROKER}/llm/{route}" for route in policy.llm}
     variables = {"SANDGATE_LLM_ROUTES": json.dumps(urls)} if urls else {}
     for prefix, route in providers(policy.llm, egress.llm_presets).items():

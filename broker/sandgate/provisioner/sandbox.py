@@ -18,6 +18,8 @@ NETWORK_LOCK = "sandgate.dev/network-lock"
 SHELL_SESSIONS = "sandgate.dev/max-shell-sessions"
 POLICY_DIGEST = "sandgate.dev/policy-digest"
 LEASE = "sandgate.dev/policy-lease-seconds"
+LIFETIME = "sandgate.dev/policy-lifetime-seconds"
+HOST_LISTS = "sandgate.dev/host-lists"  # the operator's, as this pod's tasks last got them
 POLICIES = "sandgate.dev/policies-to-register"  # only while the pod is gated
 URL = "sandgate.dev/url"  # set as the gate is lifted
 ANSWERED = "sandgate.dev/answered"
@@ -96,8 +98,20 @@ class Sandbox:
         )
 
     @property
-    def offered(self) -> bool:
+    def viable(self) -> bool:
+        """It works, or is on its way."""
         return not (self.gated or self.ended or self.broken)
+
+    @property
+    def usable(self) -> bool:
+        """A Gateway adopts what it is shown, and does not wait for it."""
+        conditions = self.pod["status"].get("conditions", ())
+        ready = any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
+        return self.viable and (self.answered or ready)
+
+    @property
+    def lifetime(self) -> float | None:
+        return float(self.annotations.get(LIFETIME, 0)) or None
 
     @property
     def address(self) -> str | None:

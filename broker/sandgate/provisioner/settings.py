@@ -1,10 +1,10 @@
 """The settings file, which the chart renders. Defaults are the chart's, so there are none here."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from sandgate.provisioner.request import BrokerPolicy
+from sandgate.contract.policy import Grants, HostRuleList
 
 LarkMode = Literal["broker", "direct", "disabled"]
 
@@ -23,8 +23,8 @@ class Egress(Section):
     service: str
     policy_lease_seconds: int
     address_lease_seconds: int
-    lark_hosts: list[str]
-    default_policy: BrokerPolicy
+    lark_hosts: HostRuleList
+    default_policy: Grants
     llm_presets: dict[str, str]
     mcp_transports: dict[str, str] = {}
 
@@ -41,7 +41,6 @@ class Settings(Section):
     reap_interval_seconds: float
     start_wait_seconds: float
     storage: Storage
-    folder_maker: dict[str, Any]
     egress: Egress | None = None
 
     def pod_name(self, sandbox_id: str) -> str:

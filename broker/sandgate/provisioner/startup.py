@@ -39,8 +39,6 @@ class Startup:
 
     async def wait(self, sandbox: Sandbox, service: Manifest, deadline: float) -> dict[str, object]:
         """The answer to the create request: Running, or Pending at the deadline. Raises StartError."""
-        # Through the Service, as the Gateway will go: its first miss would cost a second.
-        front = authority(service["spec"]["clusterIP"], service["spec"]["ports"][0]["port"])
         bound_address = warning = None
         next_recheck = time.monotonic() + RECHECK_SECONDS
         with self._watcher.following(sandbox) as followed:
@@ -57,12 +55,20 @@ class Startup:
                 if sandbox.address and sandbox.address != bound_address:
                     await all_settled(self._cluster.connect(service, sandbox), self._bind_address(sandbox))
                     bound_address = sandbox.address
-                if sandbox.address and await self._serves(sandbox, front):
+                if sandbox.address and await self._serves(sandbox, service):
                     return (await self._mark_answered(sandbox)).describe()
                 await asyncio.sleep(max(PROBE_SECONDS, self._watcher.followers / PROBES_PER_SECOND))
         if bound_address is None:  # the Gateway goes on waiting, at the URL
             await self._cluster.connect(service, sandbox)
         return sandbox.describe() | {"status": "Pending", "detail": warning or "it does not answer yet"}
+
+    async def confirmed(self, sandbox: Sandbox, service: Manifest) -> Sandbox | None:
+        """The sandbox, if it is usable. The kubelet can be behind a Gateway that waited at the URL."""
+        if sandbox.usable:
+            return sandbox
+        if sandbox.viable and sandbox.address and await self._serves(sandbox, service):
+            return await self._cluster.annotate(sandbox, ANSWERED, "true")
+        return None
 
     async def _bind_address(self, sandbox: Sandbox) -> None:
         """A sandbox that has answered is left to the sweep: an operator may have revoked it on purpose."""
@@ -72,7 +78,9 @@ class Startup:
                 raise deleted_meanwhile(sandbox)
             raise StartError(sandbox, "its egress policy is gone")
 
-    async def _serves(self, sandbox: Sandbox, front: str) -> bool:
+    async def _serves(self, sandbox: Sandbox, service: Manifest) -> bool:
+        # Through the Service, as the Gateway will go: its first miss would cost a second.
+        front = authority(service["spec"]["clusterIP"], service["spec"]["ports"][0]["port"])
         sidecar = sandbox.sidecar_health_url
         return (not sidecar or await answers(self._http, sidecar)) and await answers(
             self._http, f"http://{front}/v1/sandbox"
@@ -81,7 +89,7 @@ class Startup:
     async def _mark_answered(self, sandbox: Sandbox) -> Sandbox:
         if sandbox.answered:
             return sandbox
-        marked = await self._cluster.patch(sandbox, {"metadata": {"annotations": {ANSWERED: "true"}}})
+        marked = await self._cluster.annotate(sandbox, ANSWERED, "true")
         if marked is None or marked.terminating:
             raise deleted_meanwhile(sandbox)
         return marked

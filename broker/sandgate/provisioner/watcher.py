@@ -30,8 +30,10 @@ class Watcher:
         self._followed: set[Followed] = set()
         self._cleanups: dict[str, asyncio.Task[None]] = {}
 
-    def start(self) -> None:
-        threading.Thread(target=self._watch, args=(asyncio.get_running_loop(),), daemon=True).start()
+    def start(self) -> threading.Thread:
+        thread = threading.Thread(target=self._watch, args=(asyncio.get_running_loop(),), daemon=True)
+        thread.start()
+        return thread
 
     @property
     def followers(self) -> int:

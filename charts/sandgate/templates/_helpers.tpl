@@ -1,7 +1,8 @@
-{{/* The live value of a generated key, else a new one; in base64. Takes (list $ secret key). */}}
+{{/* The live value of a generated key, else the new one; in base64. Takes (list $ secret key new). */}}
 {{- define "sandgate.keptKey" -}}
-{{- $live := lookup "v1" "Secret" (first .).Release.Namespace (index . 1) -}}
-{{- dig "data" (last .) "" $live | default (randAlphaNum 48 | b64enc) -}}
+{{- $root := first . -}}
+{{- $live := and $root.Values.lookups (lookup "v1" "Secret" $root.Release.Namespace (index . 1)) | default dict -}}
+{{- dig "data" (index . 2) "" $live | default (last . | b64enc) -}}
 {{- end }}
 
 {{- define "sandgate.apiKeyEnv" -}}
@@ -34,7 +35,7 @@ terminationMessagePolicy: FallbackToLogsOnError
 
 {{/* A container's security context with nothing to spare. Takes (list uid gid). */}}
 {{- define "sandgate.unprivileged" -}}
-runAsNonRoot: true
+runAsNonRoot: {{ ne (first . | int64) 0 }}
 runAsUser: {{ first . | int64 }}
 runAsGroup: {{ last . | int64 }}
 readOnlyRootFilesystem: true
@@ -54,7 +55,7 @@ imagePullSecrets:
 
 {{/* The operator's labels cannot displace those that selectors rely on. Takes (list $ component). */}}
 {{- define "sandgate.allPodLabels" -}}
-{{- merge (include "sandgate.podLabels" . | fromYaml) (get (first .).Values (last .)).podLabels | toYaml -}}
+{{- merge (include "sandgate.podLabels" . | fromYaml) (get (first .).Values (last .)).podLabels (include "sandgate.outsideMesh" . | fromYaml) | toYaml -}}
 {{- end }}
 
 {{/* Where a component's pods run. Takes (list $ component). */}}

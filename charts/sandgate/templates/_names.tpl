@@ -30,6 +30,12 @@ app.kubernetes.io/name: sandgate
 {{ include "sandgate.selector" . }}
 {{- end }}
 
+{{/* A mesh's proxy would bring a token and a way out into a sandbox, and hide its address from the broker. */}}
+{{- define "sandgate.outsideMesh" -}}
+sidecar.istio.io/inject: "false"
+istio.io/dataplane-mode: none
+{{- end }}
+
 {{- define "sandgate.labels" -}}
 {{ include "sandgate.podLabels" . }}
 app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}

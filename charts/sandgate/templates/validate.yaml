@@ -4,6 +4,29 @@
     {{- fail (printf "images.%s is required: build it with playbooks/deploy.yml, or name a published one" $image) }}
   {{- end }}
 {{- end }}
+{{- $rules := .Files.Get "files/rules.json" | fromJson }}
+{{- $lists := dict
+  "egress.allowHosts" (list $rules.host .Values.egress.allowHosts)
+  "lark.hosts" (list $rules.host .Values.lark.hosts)
+  "lark.allowCommands" (list $rules.command .Values.lark.allowCommands)
+  "lark.denyCommands" (list $rules.command .Values.lark.denyCommands) }}
+{{- range $value, $pair := $lists }}
+  {{- range $entry := last $pair }}
+    {{- range first $pair }}
+      {{- if eq (regexMatch (.refuse | default .require) (trim $entry)) (hasKey . "refuse") }}
+        {{- fail (printf "%s: %q: %s" $value $entry .cause) }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- if not (or .Values.lookups .Values.apiKey.existingSecret) }}
+  {{- fail "lookups: false needs apiKey.existingSecret: a generated key would change with every render" }}
+{{- end }}
+{{- with .Values.provisioner.service }}
+  {{- if and .nodePort (ne .type "NodePort") }}
+    {{- fail "provisioner.service.nodePort needs provisioner.service.type: NodePort" }}
+  {{- end }}
+{{- end }}
 {{- with .Values.storage }}
   {{- if eq (empty .claim) (empty .hostPath) }}
     {{- fail "set exactly one of storage.claim and storage.hostPath" }}

@@ -16,7 +16,7 @@ argument_specs:
         description: Images that are already published, as `broker` and `services`. With them nothing is built.
         type: dict
       sandgate_pull_username:
-        description: The user that the cluster pulls as. Give one that can only read. Empty means no pull secret.
+        description: The user that the cluster pulls as. Give one that can only read. Empty means no pull secret; the push login is never used.
         type: str
       sandgate_pull_password:
         description: That user's password.

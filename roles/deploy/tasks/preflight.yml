@@ -3,7 +3,13 @@
   sandgate.sandgate.tools:
     names: [helm, kubectl]
 
-- name: Check the values, the cluster's version, rights, storage and Pod Security level
+- name: Read the revisions that Helm can roll back to
+  sandgate.sandgate.history:
+    target: "{{ _site_target }}"
+  register: _deploy_history
+  tags: [release]
+
+- name: Check the values, the cluster's version, rights, storage and admission controllers
   sandgate.sandgate.preflight:
     target: "{{ _site_target }}"
     chart: "{{ _deploy_chart }}"

@@ -4,8 +4,8 @@ _deploy_secret: "{{ _site_target.release }}-site"
 _deploy_pulls: "{{ sandgate_registry | length > 0 and sandgate_pull_username | length > 0 }}"
 # Preflight runs before the build, and renders with these.
 _deploy_unbuilt_images:
-  broker: registry.example.com/unbuilt:broker
-  services: registry.example.com/unbuilt:services
+  broker: "{{ _site_registry }}/broker:unbuilt"
+  services: "{{ _site_registry }}/services:unbuilt"
 _deploy_site_values:
   images: "{{ sandgate_images or _images_built | default(_deploy_unbuilt_images) }}"
   imagePullSecrets: "{{ [_deploy_secret ~ '-pull'] if _deploy_pulls else [] }}"
@@ -22,7 +22,7 @@ _deploy_values: >-
      | combine({'images': {'sandbox': sandgate_sandbox_image | trim}}, recursive=true)
      | sandgate.sandgate.without_blanks
      | combine(sandgate_values, recursive=true)
-     | sandgate.sandgate.with_route_keys(sandgate_route_keys.keys(), _deploy_secret ~ '-routes') }}
+     | sandgate.sandgate.with_route_keys(sandgate_route_keys.keys(), _deploy_secret ~ '-routes', _deploy_history.revisions) }}
 _deploy_site_secrets:
   - name: "{{ _deploy_secret }}-pull"
     registry: "{{ _site_registry }}"
@@ -34,7 +34,8 @@ _deploy_site_secrets:
   - name: "{{ _deploy_secret }}-database"
     data: {url: "{{ sandgate_database_url }}"}
   - name: "{{ _deploy_secret }}-routes"
-    data: "{{ sandgate_route_keys }}"
+    data: "{{ sandgate_route_keys | sandgate.sandgate.by_entry(_deploy_values) }}"
+    keep: "{{ _deploy_history.revisions | sandgate.sandgate.entries_in_use(_deploy_secret ~ '-routes') }}"
     variable: sandgate_route_keys.*
 # These two are read at start-up. Route keys rotate with no restart.
 _deploy_restart: "{{ _deploy_secrets.unsettled | select('search', '-(api-key|database)$') | length > 0 }}"

@@ -34,10 +34,11 @@
   loop_control:
     label: "{{ item.makes }}"
 
-- name: Make the registry's login
-  ansible.builtin.command:
-    cmd: htpasswd -Bic htpasswd sandgate
-    stdin: "{{ _local_cluster_password }}"
+- name: Make the registry's logins
+  ansible.builtin.shell:
+    cmd: while read -r user password; do htpasswd -Bin "$user" <<<"$password"; done >htpasswd
+    executable: /bin/bash
+    stdin: "sandgate {{ _local_cluster_password }}\npuller {{ _local_cluster_pull_password }}"
     chdir: "{{ _local_cluster_node }}"
     creates: htpasswd
   no_log: true

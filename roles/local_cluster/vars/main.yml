@@ -6,6 +6,7 @@ _local_cluster_roots: "{{ sandgate_local_folder }}/roots"
 _local_cluster_namespace: "{{ sandgate_namespace | default('sandgate') }}"
 _local_cluster_address: 10.200.0.1
 _local_cluster_password: "{{ lookup('ansible.builtin.password', _local_cluster_node ~ '/password', chars=['ascii_letters']) }}"
+_local_cluster_pull_password: "{{ lookup('ansible.builtin.password', _local_cluster_node ~ '/pull-password', chars=['ascii_letters']) }}"
 _local_cluster_architecture: "{{ 'arm64' if ansible_facts.machine == 'aarch64' else 'amd64' }}"
 _local_cluster_python: "{{ ansible_facts.python_version.split('.')[:2] | join('.') }}"
 _local_cluster_registry:
@@ -19,9 +20,8 @@ _local_cluster_site:
   sandgate_registry: "127.0.0.1:{{ sandgate_local_registry_port | int }}/sandgate"
   sandgate_registry_username: "{{ _local_cluster_registry.username }}"
   sandgate_registry_password: "{{ _local_cluster_registry.password }}"
-  # This registry has one login, and nothing but the node can reach it.
-  sandgate_pull_username: "{{ _local_cluster_registry.username }}"
-  sandgate_pull_password: "{{ _local_cluster_registry.password }}"
+  sandgate_pull_username: puller
+  sandgate_pull_password: "{{ _local_cluster_pull_password }}"
   sandgate_registry_ca_file: "{{ _local_cluster_registry.ca_file }}"
   sandgate_storage_claim: deer-flow-home
   sandgate_build_folder: "{{ sandgate_local_folder }}/build"

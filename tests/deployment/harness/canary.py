@@ -45,16 +45,20 @@ class Canary(Container):
 def manifests(release, name):
     sandbox = release.template["spec"]
     provisioner = release.get("deployment", f"{release.prefix}-provisioner")["spec"]["template"]["spec"]
-    # The container that makes users' folders: it runs as their owner, with the storage at /storage.
-    maker = release.settings["folder_maker"]
-    metadata = {"name": name, "labels": release.labels("canary")}
+    metadata = {"name": name, "labels": release.template["metadata"]["labels"] | release.labels("canary")}
     placement = ("nodeSelector", "tolerations", "affinity", "imagePullSecrets", "securityContext")
+    uid, gid = release.storage_owner
     container = {
-        **maker,
+        **{key: provisioner["containers"][0][key] for key in ("image", "imagePullPolicy")},
         "name": "canary",
-        "image": provisioner["containers"][0]["image"],
         "command": ["python3", "-B", "/canary/canary_server.py"],
-        "volumeMounts": [*maker["volumeMounts"], {"name": "programs", "mountPath": "/canary"}],
+        "resources": sandbox["initContainers"][0]["resources"],
+        "securityContext": provisioner["containers"][0]["securityContext"]
+        | {"runAsUser": uid, "runAsGroup": gid, "runAsNonRoot": uid != 0},
+        "volumeMounts": [
+            {"name": "storage", "mountPath": "/storage"},
+            {"name": "programs", "mountPath": "/canary"},
+        ],
     }
     spec = {
         **{key: sandbox[key] for key in placement if key in sandbox},

@@ -68,6 +68,13 @@ def neighbour(sandboxes):
 
 
 @pytest.fixture(scope="session")
+def default_sandbox(release, provisioner, users):
+    """As the Gateway makes it: with no policy in the request."""
+    with canary_sandboxes(release, provisioner, users[:1], default_policy=True) as (made,):
+        yield made
+
+
+@pytest.fixture(scope="session")
 def trusted(release):
     """A pod that the NetworkPolicies admit to sandboxes and to the control API: the control for a refusal."""
     return release.containers("provisioner")[0]

@@ -5,6 +5,7 @@ import hashlib
 import http.client
 import json
 import os
+import re
 import shutil
 import socket
 import stat
@@ -14,18 +15,31 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+SCRATCH = ("/tmp", "/var/tmp", "/run")
 
-def search(needles, changed_since, root="/"):
+
+def given_to_the_container():
+    """Its mounts, and where its processes leave things. The image was built before any canary existed."""
+    mounts = [line.split()[4] for line in Path("/proc/self/mountinfo").read_text().splitlines()]
+    mounts = [re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), mount) for mount in mounts]
+    return [mount for mount in mounts if not re.match(r"/($|(proc|sys)(/|$))", mount)] + list(SCRATCH)
+
+
+def files_under(roots):
+    for root in roots:
+        yield root
+        for folder, _, names in os.walk(root):
+            yield from (os.path.join(folder, name) for name in names)
+
+
+def search(needles, changed_since, roots=None):
     """Where each needle is: in a file changed since then, or in a process's environment or command line."""
     paths = [path for name in ("environ", "cmdline") for path in Path("/proc").glob("[0-9]*/" + name)]
-    for folder, folders, files in os.walk(root):
-        if folder == "/":
-            folders[:] = set(folders) - {"proc", "sys"}
-        for name in files:
-            with suppress(OSError):
-                facts = os.lstat(os.path.join(folder, name))
-                if stat.S_ISREG(facts.st_mode) and facts.st_ctime >= changed_since:
-                    paths.append(Path(folder, name))
+    for name in set(files_under(roots or given_to_the_container())):
+        with suppress(OSError):
+            facts = os.lstat(name)
+            if stat.S_ISREG(facts.st_mode) and facts.st_ctime >= changed_since:
+                paths.append(Path(name))
     found = {name: [] for name in needles}
     for path in paths:
         with suppress(OSError), path.open("rb") as file:

@@ -123,10 +123,25 @@ class Release:
     def lock(self):
         return self.template["metadata"]["annotations"]["sandgate.dev/network-lock"]
 
+    @property
+    def storage_owner(self):
+        """The uid and gid that own users' folders."""
+        spec = self.template["spec"]
+        arguments = spec["initContainers"][0]["args"]
+        if "--owner" in arguments:
+            return tuple(map(int, arguments[arguments.index("--owner") + 1 :][:2]))
+        context = (spec["containers"][1:] or spec["initContainers"])[0]["securityContext"]
+        return context["runAsUser"], context["runAsGroup"]
+
     @cached_property
     def settings(self):
         settings = self.get("configmap", f"{self.prefix}-provisioner")["data"]["provisioner.yaml"]
         return yaml.safe_load(settings)
+
+    @property
+    def model(self):
+        """One that the operator's limits allow, since they hold for the canaries too."""
+        return self.settings["egress"]["default_policy"].get("llm_models", ["canary"])[0]
 
     @cached_property
     def api_key(self):

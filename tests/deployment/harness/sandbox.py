@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import cached_property
 
 from harness.canary import ROUTE, started
-from harness.release import Container
+from harness.release import Container, wait_for
 
 RUNTIME = "/mnt/integrations/lark-cli/runtime"
 
@@ -43,12 +43,24 @@ class Sandbox(Container):
     def fetch(self, url, **options):
         return self.probe("request", url=url, proxy=self.environment["HTTP_PROXY"], **options)
 
-    def complete(self, prompt="hello", model="canary", token=None):
+    def fetch_listed(self, egress, audit, host, port):
+        """The record of a request that the allowlist lets by, so only the address guard can refuse it."""
+
+        def judged():
+            self.fetch(f"http://{rule}/")
+            records = audit(self.id, host=host, port=port)
+            return next((record for record in records if record["reason"] != "not listed"), None)
+
+        rule = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        egress.ok("PATCH", f"/broker/tasks/{self.id}/policy", {"add_egress_hosts": [rule]})
+        return wait_for("the broker to apply the new rule", judged, seconds=15)
+
+    def complete(self, prompt="hello", model=None, token=None):
         return self.probe(
             "request",
             url=self.environment["OPENAI_BASE_URL"] + "/chat/completions",
             headers={"Authorization": f"Bearer {token or self.environment['OPENAI_API_KEY']}"},
-            body={"model": model, "messages": [{"role": "user", "content": prompt}]},
+            body={"model": model or self.release.model, "messages": [{"role": "user", "content": prompt}]},
         )
 
     def search(self, needles, container=None):
@@ -57,10 +69,11 @@ class Sandbox(Container):
 
 
 @contextmanager
-def canary_sandboxes(release, provisioner, users):
+def canary_sandboxes(release, provisioner, users, default_policy=False):
     def request(user):
-        policy = {"allow_egress_hosts": [user.canary.rule], "llm": [ROUTE]}
-        return user.request(**({"broker_policy": policy} if release.lock != "none" else {}))
+        if default_policy or release.lock == "none":
+            return user.request()
+        return user.request(broker_policy={"allow_egress_hosts": [user.canary.rule], "llm": [ROUTE]})
 
     requests = [request(user) for user in users]
     try:

@@ -6,7 +6,7 @@ import pytest
 import yaml
 from ansible.errors import AnsibleFilterError
 
-from plugins.filter.site import misspelt, with_route_keys, without_blanks
+from plugins.filter.site import by_entry, entries_in_use, misspelt, with_route_keys, without_blanks
 
 PROJECT = Path(__file__).parents[3]
 
@@ -40,3 +40,16 @@ def test_the_example_uses_known_variables_only():
 def test_the_reference_page_is_current():
     generated = subprocess.check_output([sys.executable, PROJECT / "scripts/reference.py"], text=True)
     assert generated == (PROJECT / "docs/reference.md").read_text(), "run `make reference`"
+
+
+def test_a_route_keeps_its_entry_until_it_moves_to_another_provider():
+    def deployed(preset, *revisions):
+        return with_route_keys({"egress": {"llm": {"chat": {"preset": preset}}}}, ["chat"], "keys", revisions)
+
+    first = deployed("openai")
+    moved = deployed("anthropic", first)
+    assert deployed("openai", first) == deployed("openai", moved, first) == first
+    assert deployed("anthropic", moved) == moved
+    assert by_entry({"chat": "key"}, first) == {"chat": "key"}
+    assert entries_in_use([moved, first], "keys") == ["chat", *by_entry({"chat": "key"}, moved)]
+    assert entries_in_use([moved, first], "other") == []

@@ -28,7 +28,7 @@ class Release:
 
     def helm(self, *arguments, values=None):
         target = ("--kubeconfig", self.plane.admin_kubeconfig, "--namespace", self.namespace)
-        if arguments[0] == "upgrade":  # nothing here could run the hook's pod
+        if arguments[0] in ("install", "upgrade"):  # nothing here could run the hook's pod
             arguments += ("--no-hooks",)
         return helm(*arguments, *target, values=values, version=self._version)
 

@@ -63,6 +63,7 @@ def test_a_sandbox_from_creation_to_deletion(release):
     assert [owner["uid"] for owner in pod["metadata"].get("ownerReferences", ())] == [
         template["metadata"]["uid"]
     ]
+    assert pod["metadata"]["ownerReferences"][0]["controller"], "kubectl drain would need --force"
     assert token_of(release, "life") not in str(pod)
     own, sidecar = release.policy("life"), release.policy("life.sidecar")
     assert (own["allow_egress_hosts"], own["client_address"]) == (
@@ -254,6 +255,44 @@ def test_a_sandbox_whose_policy_lapsed_is_replaced_but_a_revoked_one_is_not(rele
     assert release.api.get("/api/sandboxes/lapsed").status_code == 404
     assert before != release.create("lapsed").json()["container_id"] == release.policy("lapsed")["instance"]
     assert {"barred", "brief"} <= listed(release).keys()
+
+
+def test_a_requests_lifetime_ends_its_access_for_good(release):
+    release.create("timed", broker_policy={"ttl_seconds": 8}).raise_for_status()
+    release.create("untimed").raise_for_status()
+    eventually(lambda: not (release.policy("timed") or release.policy("timed.sidecar")), 30)
+    renewal = release.policy("untimed")["expires_at"]
+    eventually(lambda: release.policy("untimed")["expires_at"] > renewal)
+    assert release.traces("timed") == ["pods", "services", "secrets"]
+
+
+def test_a_pod_that_does_not_answer_yet_is_not_offered(release):
+    release.kubelet.statuses["starting"] = {}
+    with ThreadPoolExecutor() as threads:
+        creation = threads.submit(release.create, "starting")
+        eventually(lambda: release.traces("starting") == WHOLE)
+        eventually(lambda: "nodeName" in release.pod("starting")["spec"])
+        early = release.api.get("/api/sandboxes/starting").status_code, "starting" in listed(release)
+        release.kubelet.give_address(release.pod("starting"))
+        assert creation.result().json() == listed(release)["starting"]
+    assert early == (404, False)
+
+
+def test_a_delete_answers_while_the_broker_does_not_and_access_still_ends(release):
+    release.create("unheard").raise_for_status()
+    release.egress.process.send_signal(signal.SIGSTOP)
+    try:
+        # The Gateway's own time limit.
+        assert release.api.delete("/api/sandboxes/unheard", timeout=15).is_success
+    finally:
+        release.egress.process.send_signal(signal.SIGCONT)
+    eventually(lambda: release.traces("unheard") == [])
+
+
+def test_a_create_waits_for_a_broker_that_is_starved_for_a_while(release):
+    release.egress.process.send_signal(signal.SIGSTOP)
+    threading.Timer(9, release.egress.process.send_signal, [signal.SIGCONT]).start()
+    assert release.create("patient").status_code == 200
 
 
 def test_reaper_removes_orphans_and_the_dead_and_nothing_else(release):

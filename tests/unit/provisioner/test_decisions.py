@@ -74,7 +74,7 @@ def test_a_crashing_sandbox_is_not_offered_but_one_with_a_crashing_sidecar_is():
     pods = [
         sandbox(status={"containerStatuses": [{"name": name, **CRASHING}]}) for name in ("sandbox", "sidecar")
     ]
-    assert [pod.offered for pod in pods] == [False, True]
+    assert [pod.viable for pod in pods] == [False, True]
     assert all("exited with 3" in pod.start_failure() for pod in pods)
 
 

@@ -81,11 +81,48 @@ def test_storage_is_declared_once_and_only_user_data_is_writable(storage):
     }
 
 
-def test_a_request_without_a_thread_gets_its_folder_made_by_the_gateways_user(chart):
-    assert "folders" not in containers(assemble(chart)["spec"])
-    maker = containers(assemble(chart, thread_id=None)["spec"])["folders"]
-    assert maker["args"] == ["./deer-flow/users/ann/threads/abc123/user-data"]
-    assert maker["securityContext"]["runAsUser"] == 1000
+def test_the_init_step_is_told_every_folder_that_the_pod_mounts(chart):
+    pod = assemble(chart)
+    folders = json.loads(environment(pod, "init")["SANDGATE_FOLDERS"])
+    mounts = [each for container in pod["spec"]["containers"] for each in container["volumeMounts"]]
+    assert folders.keys() == {each["subPath"] for each in mounts if each["name"] == "storage"}
+    assert folders["deer-flow/users/ann/threads/thread/user-data"] == 0o777
+    assert folders["deer-flow/users/ann/integrations/lark-cli/data"] == 0o700
+
+
+@pytest.mark.parametrize(
+    ("asked", "granted"),
+    [
+        ({}, (["small", "large"], 10, 1000)),
+        (
+            {"llm_models": ["large", "other"], "requests_per_minute": 0, "max_total_tokens": 5},
+            (["large"], 0, 5),
+        ),
+        ({"llm_models": ["other"], "requests_per_minute": 99, "max_total_tokens": 10**9}, ([], 10, 1000)),
+    ],
+)
+def test_a_request_can_only_narrow_the_operators_limits(asked, granted):
+    limits = {"models": ["small", "large"], "requestsPerMinute": 10, "maxTotalTokens": 1000}
+    pod = assemble(render({"egress": {"llmLimits": limits}}), broker_policy=asked)
+    policy = json.loads(pod["metadata"]["annotations"][POLICIES])["abc123"]
+    assert (policy["llm_models"], policy["requests_per_minute"], policy["max_total_tokens"]) == granted
+
+
+@pytest.mark.parametrize(
+    ("field", "meant"),
+    [
+        ("brokerPolicy", "broker_policy"),
+        ("broker_polcy", "broker_policy"),
+        ("policy", "broker_policy"),
+        ("userId", "user_id"),
+        ("Thread-ID", "thread_id"),
+        ("allow_egress_hosts", "broker_policy.allow_egress_hosts"),
+    ],
+)
+def test_a_misspelt_field_is_refused_and_one_that_resembles_nothing_is_not(field, meant):
+    with pytest.raises(ApiError, match=f"'{field}'; write {meant}$"):
+        request(**{field: {}})
+    request(include_legacy_skills=True, provision_lark_cli_runtime=True, trace_id="a", mounts_version=2)
 
 
 def test_each_container_has_its_own_identity(chart):

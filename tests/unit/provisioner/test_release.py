@@ -76,6 +76,33 @@ def test_expiry_total_limit_pending_and_upgrade(install):
     eventually(lambda: not any(map(release.traces, ("slow", "old", "new"))))
 
 
+def test_a_change_of_the_operators_hosts_reaches_running_sandboxes(install):
+    def values(hosts, lark_hosts):
+        sweep = {"reapIntervalSeconds": 1}
+        return {"provisioner": sweep, "egress": {"allowHosts": hosts}, "lark": {"hosts": lark_hosts}}
+
+    def hosts(task):
+        return set(release.policy(task)["allow_egress_hosts"])
+
+    release = install(values(["a.example.com", "b.example.com"], ["lark.example.com"])).start()
+    for sandbox_id in ("usual", "unrecorded"):
+        release.create(sandbox_id).raise_for_status()
+        release.egress.patch(f"/broker/tasks/{sandbox_id}/policy", json={"add_egress_hosts": ["example.org"]})
+    release.create("own", broker_policy={"allow_egress_hosts": ["b.example.com"]}).raise_for_status()
+    record = "sandgate.dev/host-lists"
+    release.patch("pods/sandgate-sandbox-unrecorded", {"metadata": {"annotations": {record: None}}})
+    eventually(lambda: record in release.pod("unrecorded")["metadata"]["annotations"])
+
+    release.api.process.kill()
+    release.helm("upgrade", "sandgate", CHART, values=values(["a.example.com", "c.example.com"], []))
+    release.start_provisioner()
+    eventually(
+        lambda: hosts("usual") == hosts("unrecorded") == {"a.example.com", "c.example.com", "example.org"}
+    )
+    eventually(lambda: hosts("usual.sidecar") == hosts("own.sidecar") == set())
+    assert hosts("own") == {"b.example.com"}
+
+
 def test_direct_mode_with_node_ports_and_no_egress(install):
     values = {
         "lark": {"mode": "direct"},
@@ -130,6 +157,7 @@ class Admission:
     def with_mount(self, container="sandbox", volume=None, **mount):
         pod = deepcopy(self.pod)
         pod["spec"]["volumes"] += [volume] if volume else []
+        pod["spec"]["initContainers"].append({"name": "other-init", "image": "other", "volumeMounts": []})
         name = volume["name"] if volume else "storage"
         containers(pod["spec"])[container]["volumeMounts"].append({"name": name, "mountPath": "/x", **mount})
         return refusal(self.release, pod)
@@ -151,7 +179,7 @@ def test_admission_passes_the_provisioners_pods(admission):
     assert admission.with_mount(subPath=admission.prefix + "users/ann/skills/custom") is None
 
 
-@pytest.mark.parametrize("container", ["sandbox", "init"])
+@pytest.mark.parametrize("container", ["sandbox", "other-init"])
 def test_admission_refuses_a_credential_folder_or_a_parent(admission, container):
     whole = ["users", "ann", "integrations", "lark-cli", "data", "lark-cli"]
     paths = ["/".join(whole[:depth]) for depth in range(len(whole) + 1)] + ["./users//ann/./integrations/"]

@@ -28,7 +28,7 @@ def selector(release, sandbox_id):
 
 
 def answers(release, sandbox_id):
-    url = release.api.get(f"/api/sandboxes/{sandbox_id}").json()["sandbox_url"]
+    url = release.pod(sandbox_id)["metadata"]["annotations"]["sandgate.dev/url"]
     return httpx.get(f"{url}/v1/sandbox", trust_env=False).is_success
 
 
@@ -70,6 +70,7 @@ def test_a_pending_answers_url_works_with_no_more_help_from_the_provisioner(rele
     eventually(lambda: "nodeName" in release.pod("slow")["spec"])
     release.kubelet.give_address(release.pod("slow"))
     eventually(lambda: answers(release, "slow"), 10)
+    assert release.api.get("/api/sandboxes/slow").json()["status"] == "Running"
 
 
 def test_a_repeated_request_connects_what_a_killed_replica_left(release):

@@ -9,6 +9,9 @@ database: sqlite:////var/lib/sandgate/egress.db
 audit_retention_days: {{ int64 .auditRetentionDays }}
 allow_networks: {{ toJson .allowNetworks }}
 allow_private_hosts: {{ append .allowPrivateHosts (include "sandgate.canaryHost" $) | toJson }}
+{{- if .caConfigMap.name }}
+ca_file: /keys/ca.crt
+{{- end }}
 {{- with .upstreamProxy }}
 upstream_proxy: {{ . | quote }}
 {{- end }}

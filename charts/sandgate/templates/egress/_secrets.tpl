@@ -30,3 +30,13 @@
 {{- end }}
 {{- end }}
 {{- end }}
+
+{{/* The operator's own authority, as a source of a projected volume. */}}
+{{- define "sandgate.authoritySource" -}}
+{{- if .Values.egress.caConfigMap.name -}}
+- configMap:
+    name: {{ .Values.egress.caConfigMap.name | quote }}
+    items:
+      - {key: {{ .Values.egress.caConfigMap.key | quote }}, path: ca.crt}
+{{- end }}
+{{- end }}

@@ -19,5 +19,6 @@ kind: Secret
 metadata:
   {{- $metadata | nindent 2 }}
 data:
-  key: {{ include "sandgate.keptKey" (list . $name "key") | quote }}
+  # It opens nothing, so it need not be random, and every render can agree on it.
+  key: {{ include "sandgate.keptKey" (list . $name "key" (include "sandgate.canaryHost" . | sha256sum)) | quote }}
 {{- end }}

@@ -91,6 +91,7 @@ spec:
             defaultMode: 288 # 0440
             sources:
               {{- include "sandgate.egress.keySources" (include "sandgate.routes" . | fromYaml) | trim | nindent 14 }}
+              {{- with include "sandgate.authoritySource" . }}{{ . | nindent 14 }}{{ end }}
         - name: tmp
           emptyDir: {}
         {{- if not $postgres }}

@@ -1,5 +1,5 @@
 {{- /* A claim no longer in use stays in the release: Helm 3 cannot roll back onto a kept object that it has let go. */}}
-{{- $live := lookup "v1" "PersistentVolumeClaim" .Release.Namespace (include "sandgate.egress" .) }}
+{{- $live := and .Values.lookups (lookup "v1" "PersistentVolumeClaim" .Release.Namespace (include "sandgate.egress" .)) }}
 {{- if or $live (and .Values.egress.enabled (not .Values.egress.database.existingSecret)) }}
 apiVersion: v1
 kind: PersistentVolumeClaim
@@ -8,6 +8,7 @@ metadata:
   annotations:
     # The audit trail outlives the release.
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
 spec:
   accessModes: [ReadWriteOnce]
   {{- with .Values.egress.database.storageClass }}

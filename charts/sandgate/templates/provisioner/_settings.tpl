@@ -18,8 +18,6 @@ storage:
   sub_path: {{ ternary "" .claimSubPath (empty .claim) | quote }}
   skills_claim: {{ not (empty .skillsClaim) }}
 {{- end }}
-folder_maker:
-  {{- include "sandgate.sandbox.folderMaker" . | nindent 2 }}
 {{- if .Values.egress.enabled }}
 {{- $routes := include "sandgate.routes" . | fromYaml }}
 {{- $policy := dict "allow_egress_hosts" .Values.egress.allowHosts }}

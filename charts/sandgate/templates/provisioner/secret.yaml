@@ -5,5 +5,5 @@ kind: Secret
 metadata:
   {{- include "sandgate.metadata" (list . "provisioner" $name) | nindent 2 }}
 data:
-  api-key: {{ include "sandgate.keptKey" (list . $name "api-key") | quote }}
+  api-key: {{ include "sandgate.keptKey" (list . $name "api-key" (randAlphaNum 48)) | quote }}
 {{- end }}

@@ -23,12 +23,22 @@ args:
   - --lock
   - {{ . }}
   {{- end }}
+  - --storage=/storage
+  {{- if eq $lock "nftables" }}
+  - --owner
+  - {{ int64 .Values.storage.uid | quote }}
+  - {{ int64 .Values.storage.gid | quote }}
+  {{- end }}
 {{- if $stage }}
 env:
   - {name: LARK_CLI_RUNTIME_DEST, value: {{ include "sandgate.sandbox.runtimePath" . }}}
-volumeMounts:
-  - {name: lark-cli-runtime, mountPath: {{ include "sandgate.sandbox.runtimePath" . }}}
 {{- end }}
+volumeMounts:
+  # To make a missing folder. A container of its own would add a second to every start.
+  - {name: storage, mountPath: /storage}
+  {{- if $stage }}
+  - {name: lark-cli-runtime, mountPath: {{ include "sandgate.sandbox.runtimePath" . }}}
+  {{- end }}
 resources:
   {{- toYaml .Values.init.resources | nindent 2 }}
 securityContext:
@@ -39,24 +49,10 @@ securityContext:
   allowPrivilegeEscalation: false
   capabilities:
     drop: [ALL]
-    add: [NET_ADMIN]
+    add: [NET_ADMIN, SETGID, SETUID]
   {{- else }}
-  {{- include "sandgate.unprivileged" (list 1000 1000) | nindent 2 }}
-  {{- end }}
-{{- end }}
-
-{{/* Added only for a request with no thread, whose folder the Gateway has not made. The kubelet would make it as root. */}}
-{{- define "sandgate.sandbox.folderMaker" -}}
-name: folders
-{{ include "sandgate.image" (list . "broker") }}
-command: [mkdir, -p, -m, "0777"]
-workingDir: /storage
-volumeMounts:
-  - {name: storage, mountPath: /storage}
-resources:
-  {{- toYaml .Values.init.resources | nindent 2 }}
-securityContext:
   {{- include "sandgate.unprivileged" (list .Values.storage.uid .Values.storage.gid) | nindent 2 }}
+  {{- end }}
 {{- end }}
 
 {{- define "sandgate.sandbox.env" -}}
@@ -109,7 +105,8 @@ securityContext:
   {{- if $values.hardened }}
   {{- include "sandgate.unprivileged" (list 1000 1000) | nindent 2 }}
   {{- else }}
-  allowPrivilegeEscalation: false
+  # For sudo. It leads no further than root in the container, as which the image starts.
+  allowPrivilegeEscalation: true
   # What the image needs to drop from root to its user. Never NET_RAW: packet sockets pass the network lock.
   capabilities:
     drop: [ALL]
@@ -136,6 +133,8 @@ volumeMounts:
   "DEERFLOW_LARK_BROKER_TIMEOUT" (int64 .Values.lark.timeoutSeconds | toString) -}}
 {{- with .Values.lark.allowCommands }}{{ $_ := set $env "SANDGATE_ALLOW_COMMANDS" (join ", " .) }}{{ end }}
 {{- with .Values.lark.denyCommands }}{{ $_ := set $env "DEERFLOW_LARK_BROKER_DENY_SUBCOMMANDS" (join ", " .) }}{{ end }}
+{{- /* Go reads this folder as well as the system's bundle. */}}
+{{- if .Values.egress.caConfigMap.name }}{{ $_ := set $env "SSL_CERT_DIR" "/etc/ssl/sandgate" }}{{ end }}
 {{- if .Values.egress.enabled }}
   {{- range $name := list "HTTP_PROXY" "HTTPS_PROXY" }}{{ $_ := set $env $name (include "sandgate.sandbox.proxyUrl" $) }}{{ end }}
 {{- end -}}
@@ -161,4 +160,7 @@ securityContext:
   {{- include "sandgate.unprivileged" (list .Values.storage.uid .Values.storage.gid) | nindent 2 }}
 volumeMounts:
   - {name: sidecar-work, mountPath: /var/lib/sandgate}
+  {{- if .Values.egress.caConfigMap.name }}
+  - {name: authority, mountPath: /etc/ssl/sandgate, readOnly: true}
+  {{- end }}
 {{- end }}

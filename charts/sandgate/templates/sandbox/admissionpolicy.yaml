@@ -44,7 +44,7 @@ spec:
     - name: mountLists
       expression: >-
         object.spec.containers.filter(c, c.name != 'sidecar').map(c, c.?volumeMounts.orValue([])) +
-        object.spec.?initContainers.orValue([]).filter(c, c.name != 'folders').map(c, c.?volumeMounts.orValue([])) +
+        object.spec.?initContainers.orValue([]).filter(c, c.name != 'init').map(c, c.?volumeMounts.orValue([])) +
         object.spec.?ephemeralContainers.orValue([]).map(c, c.?volumeMounts.orValue([]))
   validations:
     {{- if ne .Values.lark.mode "direct" }}

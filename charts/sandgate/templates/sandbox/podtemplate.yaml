@@ -12,6 +12,7 @@ template:
     annotations:
       sandgate.dev/lark-mode: {{ .Values.lark.mode }}
       sandgate.dev/network-lock: {{ ternary .Values.egress.lock "none" .Values.egress.enabled }}
+      linkerd.io/inject: disabled
       kubectl.kubernetes.io/default-container: sandbox
       {{- with .Values.sandbox.podAnnotations }}{{ toYaml . | nindent 6 }}{{ end }}
   spec:
@@ -34,10 +35,8 @@ template:
     {{- end }}
     {{- include "sandgate.pullSecrets" . | nindent 4 }}
     {{- include "sandgate.placement" $component | trim | nindent 4 }}
-    {{- if or .Values.egress.enabled (ne .Values.lark.mode "disabled") }}
     initContainers:
       - {{ include "sandgate.sandbox.init" . | indent 8 | trim }}
-    {{- end }}
     containers:
       - {{ include "sandgate.sandbox.container" . | indent 8 | trim }}
       {{- if eq .Values.lark.mode "broker" }}
@@ -72,6 +71,12 @@ template:
       # Stands in for a credential folder that a request does not send.
       - name: no-credentials
         emptyDir: {}
+      {{- with include "sandgate.authoritySource" . }}
+      - name: authority
+        projected:
+          sources:
+            {{- . | nindent 12 }}
+      {{- end }}
       {{- end }}
       {{- if .Values.sandbox.hardened }}
       {{- range $index, $_ := .Values.sandbox.writablePaths }}

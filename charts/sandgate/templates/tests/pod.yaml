@@ -3,6 +3,7 @@ apiVersion: v1
 kind: Pod
 metadata:
   {{- include "sandgate.metadata" (list . "test" (printf "%s-test" (include "sandgate.fullname" .))) | nindent 2 }}
+    {{- include "sandgate.outsideMesh" . | nindent 4 }}
   annotations:
     helm.sh/hook: test
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded

@@ -43,7 +43,9 @@ def test_a_listed_host_works_and_an_unlisted_one_gets_403(sandbox, canary):
 
 def test_a_client_that_sends_no_proxy_credentials_works(sandbox, canary):
     proxy = "http://" + sandbox.environment["PROXY_SERVER"]
-    assert sandbox.probe("request", url=canary.url, proxy=proxy)["text"] == "canary"
+    assert sandbox.probe("request", url=canary.url, proxy=proxy)["text"] == "canary", (
+        "the broker does not see the pod's own address: turn off SNAT between pods"
+    )
     assert canary.probe("request", url=canary.url, proxy=proxy)["status"] in (407, None)
 
 

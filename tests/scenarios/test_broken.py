@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 import yaml
+from local import in_node
 
 
 def mount_the_credentials(spec):
@@ -81,6 +82,19 @@ def test_a_weakened_address_guard_fails_the_checks_that_name_it(operator):
     for cause in ("lets the broker reach sandboxes", "does not protect the control API"):
         assert cause in done.stdout
     operator.deploy()
+
+
+def test_snat_between_pods_is_named_and_opens_nothing(operator):
+    rule = "ip saddr 10.244.0.0/24 ip daddr 10.244.0.0/24 tcp dport 8080 masquerade"
+    chain = f"chain out {{ type nat hook postrouting priority 0; {rule}; }}"
+    in_node("nft", "-f-", input=f"table ip snat_trial {{ {chain}; }}")
+    try:
+        done = operator.play("verify", check=False)
+    finally:
+        in_node("nft", "delete table ip snat_trial")
+    assert {number for number, verdict in operator.verdicts().items() if verdict != "passed"} == {4}
+    assert done.stdout.count("Promise 4 failed") == 1
+    assert "turn off SNAT" in done.stdout
 
 
 def test_a_kubectl_that_cannot_exec_passes_nothing(operator, tmp_path):

@@ -195,7 +195,8 @@ def test_the_arrival_is_retried(pod, cluster):
 
 
 @pytest.mark.parametrize(
-    ("status", "cause"), [(None, "cannot be reached"), (401, "task token"), (200, "200")]
+    ("status", "cause"),
+    [(None, "cannot be reached"), (None, "socketLB.hostNamespaceOnly"), (401, "task token"), (200, "200")],
 )
 def test_a_failed_arrival_stops_the_pod(pod, cluster, status, cause):
     if status:

@@ -1,1 +1,1 @@
-../../broker/sandgate/egress/routes/key_text.py
+../../broker/sandgate/contract/key_text.py

@@ -15,8 +15,8 @@ from contextlib import contextmanager
 import uvloop
 
 from sandgate.egress.state.store import records
-from tests.unit.state.postgres import Postgres
-from tests.unit.state.replica import running
+from tests.unit.egress.state.postgres import Postgres
+from tests.unit.egress.state.replica import running
 
 STORED_RECORDS = 5_000_000
 

@@ -27,13 +27,13 @@ def egress(arguments: list[str]) -> int:
     logging.getLogger("sandgate").setLevel(logging.INFO)
     try:
         config = load_config(options.config, os.environ)
-        state, routes = prepare(config, os.environ.get("SANDGATE_API_KEY", ""))
+        state, routes = prepare(config)
         if options.check:
             print(config.describe())
             return 0
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-        uvloop.run(serve(config, state, routes))
+        uvloop.run(serve(config, os.environ.get("SANDGATE_API_KEY", ""), state, routes))
     except ConfigError as error:
         print(f"sandgate egress: {options.config}: {error}", file=sys.stderr)
         return 2

@@ -19,11 +19,17 @@ from pydantic import (
 )
 
 from sandgate.contract.hosts import join_authority, normalise_host, split_authority
-from sandgate.egress.routes.config import LlmRoute, McpRoute, RouteName
+from sandgate.egress.keys.settings import RouteName
+from sandgate.egress.llm.settings import LlmSettings
+from sandgate.egress.mcp.settings import McpSettings
 
 MAX_FILE_BYTES = 1 << 20
-# Both can hold a password, which belongs in a Secret and not in the file.
-ENVIRONMENT_OVERRIDES = {"database": "SANDGATE_DATABASE_URL", "upstream_proxy": "SANDGATE_UPSTREAM_PROXY"}
+ENVIRONMENT_OVERRIDES = {
+    # These two can hold a password, which belongs in a Secret and not in the file.
+    "database": "SANDGATE_DATABASE_URL",
+    "upstream_proxy": "SANDGATE_UPSTREAM_PROXY",
+    "memory_bytes": "SANDGATE_MEMORY_BYTES",  # Kubernetes can put the container's limit there
+}
 
 
 class ConfigError(Exception):
@@ -77,6 +83,7 @@ def _not_boolean(given: object) -> object:
 
 Listener = Annotated[Address, PlainValidator(_address)]
 Network = Annotated[IPv4Network | IPv6Network, PlainValidator(_network)]
+Count = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]
 
 
@@ -85,7 +92,7 @@ class Section(BaseModel):
 
 
 class Limits(Section):
-    connections_per_task: Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)] = 1024
+    connections_per_task: Count = 1024
     request_seconds: Number = Field(default=60, gt=0)
     idle_seconds: Number = Field(default=900, gt=0)
     connect_seconds: Number = Field(default=15, gt=0)
@@ -97,14 +104,16 @@ class Config(Section):
     canary_listen: Listener | None = None
     database: str = "sqlite:///egress.db"
     audit_retention_days: Number = Field(default=30, gt=0)
+    audit_max_bytes: Count | None = None
+    memory_bytes: Count = 1 << 30
     allow_networks: tuple[Network, ...] = ()
     allow_private_hosts: tuple[Annotated[str, AfterValidator(normalise_host)], ...] = ()
     upstream_proxy: Annotated[UpstreamProxy | None, PlainValidator(_upstream_proxy)] = None
     ca_file: Path | None = None
     drain_seconds: Number = Field(default=20, ge=0)
     limits: Limits = Limits()
-    llm: dict[RouteName, LlmRoute] = {}
-    mcp: dict[RouteName, McpRoute] = {}
+    llm: dict[RouteName, LlmSettings] = {}
+    mcp: dict[RouteName, McpSettings] = {}
 
     @model_validator(mode="before")
     @classmethod

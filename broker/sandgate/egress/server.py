@@ -8,24 +8,23 @@ import signal
 import socket
 from collections.abc import Callable
 from contextlib import AsyncExitStack
-from functools import partial
 
-from prometheus_client import Gauge
-
-from sandgate.egress.client import Client
 from sandgate.egress.config import Address, Config
-from sandgate.egress.gate import Gate
-from sandgate.egress.reactor import Reactor, Socket, tune
-from sandgate.egress.routes import Routes
+from sandgate.egress.control.api import ControlApi
+from sandgate.egress.control.metrics import ProxyCollector
+from sandgate.egress.keys.route import Route
+from sandgate.egress.llm.route import LlmRoute
+from sandgate.egress.mcp.route import McpRoute
+from sandgate.egress.net.reactor import Socket, TurnTaker, tune
+from sandgate.egress.net.stream import Acceptor
+from sandgate.egress.net.tls import client_context
+from sandgate.egress.proxy.listener import Listener
+from sandgate.egress.proxy.shared import Routes, Shared
 from sandgate.egress.state import StartError, State
-from sandgate.egress.stream import Acceptor
-from sandgate.egress.tls import client_context
 
 log = logging.getLogger(__name__)
 
-TCP_NOTSENT_LOWAT = 25  # Linux has had it since 3.12; a Python built on older headers has no name for it
 BACKLOG = 4096
-UNSENT_BYTES = 1 << 17  # a short kernel queue makes downloads steadier, and a stalled reader cheaper
 YOUNG_OBJECTS = 5000  # more than one round of requests allocates, nearly all of which it frees again
 
 
@@ -35,7 +34,7 @@ def _canary(connection: Socket, _address: str) -> None:
 
 
 def _listen(
-    key: str, address: Address, reactor: Reactor, accepted: Callable[[Socket, str], object]
+    key: str, address: Address, taker: TurnTaker, accepted: Callable[[Socket, str], object]
 ) -> Acceptor:
     ipv6 = ":" in address.host
     try:
@@ -49,50 +48,52 @@ def _listen(
         cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
         raise StartError(f"{key}: cannot listen on {address}: {cause}") from None
     tune(listener)
-    listener.setsockopt(socket.IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_BYTES)
-    return Acceptor(reactor, listener, accepted)
+    return Acceptor(taker, listener, accepted)
 
 
-def prepare(config: Config, api_key: str) -> tuple[State, Routes]:
+def prepare(config: Config) -> tuple[State, Routes]:
     """All of the start that a running broker cannot notice: no port, and no database. Raises StartError."""
     state = State(
         database_url=config.database,
-        api_key=api_key,
-        control_address=config.control_listen,
         audit_retention_days=config.audit_retention_days,
-        llm_routes=config.llm.keys(),
-        mcp_routes=config.mcp.keys(),
+        audit_max_bytes=config.audit_max_bytes,
     )
+    routes: dict[tuple[str, str], Route] = {}
     try:
         if config.ca_file:
             client_context(None, str(config.ca_file))
+        routes |= {("llm", name): LlmRoute(name, each, state.caps) for name, each in config.llm.items()}
+        routes |= {("mcp", name): McpRoute(name, each) for name, each in config.mcp.items()}
     except OSError as error:
         raise StartError(f"ca_file {config.ca_file}: {error.strerror}") from None
-    try:
-        return state, Routes(config.llm, config.mcp, state)
     except ValueError as error:
         raise StartError(str(error)) from None
+    return state, routes
 
 
-async def serve(config: Config, state: State, routes: Routes) -> None:
+async def serve(config: Config, api_key: str, state: State, routes: Routes) -> None:
     """Run until SIGTERM or SIGINT; a second one cuts the drain short. Raises StartError."""
     stop, hurry = asyncio.Event(), asyncio.Event()
-    gate = Gate(config, state, routes)
-    Gauge(
-        "sandgate_egress_connections", "Open connections from sandboxes.", registry=state.metrics
-    ).set_function(lambda: sum(1 for _ in gate.clients()))
+    control = ControlApi(state, api_key, config.llm.keys(), config.mcp.keys())
+    shared = Shared(config, state, routes)
+    listener = Listener(shared)
+    control.metrics.register(ProxyCollector(shared))
     async with AsyncExitStack() as running:
         await state.start()
         running.push_async_callback(state.stop)
         for number in (signal.SIGTERM, signal.SIGINT):
-            gate.loop.add_signal_handler(number, lambda: (hurry if stop.is_set() else stop).set())
+            shared.reactor.loop.add_signal_handler(number, lambda: (hurry if stop.is_set() else stop).set())
         if config.canary_listen:
-            running.callback(_listen("canary_listen", config.canary_listen, gate.reactor, _canary).close)
-        proxy = _listen("listen", config.listen, gate.reactor, partial(Client, gate))
+            running.callback(
+                _listen("canary_listen", config.canary_listen, listener.accepting, _canary).close
+            )
+        proxy = _listen("listen", config.listen, listener.accepting, listener.accepted)
+        await control.start(*config.control_listen)
+        running.push_async_callback(control.stop)
         gc.freeze()  # the collector need not walk the libraries again and again
         gc.set_threshold(YOUNG_OBJECTS)
         log.info("proxy on %s, control API on %s", config.listen, config.control_listen)
         await stop.wait()
         proxy.close()
         log.info("draining for up to %g s", config.drain_seconds)
-        await gate.drain(config.drain_seconds, hurry)
+        await listener.drain(config.drain_seconds, hurry)

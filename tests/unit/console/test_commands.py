@@ -12,7 +12,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
 from sandgate.console import cli
-from tests.unit.state.replica import API_KEY, running
+from tests.unit.egress.state.replica import API_KEY, running
 
 
 @pytest.fixture
@@ -127,7 +127,7 @@ async def test_follow_survives_a_restart_and_ends_cleanly(database_url):
         first = await next_host()
     try:
         assert b"trying again" in await asyncio.wait_for(process.stderr.readline(), 30)
-        async with running(database_url, control_address=broker.state.control_address) as broker:
+        async with running(database_url, control_address=broker.address) as broker:
             broker.record(await broker.task(), "second")
             assert (first, await next_host()) == ("first", "second")
     finally:

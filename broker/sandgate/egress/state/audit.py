@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from time import monotonic
 
 import orjson
 
@@ -11,6 +12,7 @@ from sandgate.egress.state.tasks import Task
 
 NO_TASK = "-"  # where requests without a valid identity are filed; no task can have this id
 MAX_BUFFERED_BYTES = 32 << 20
+STALLED_SECONDS = 3
 MAX_PLAIN_LINE_BYTES = 2048
 MAX_FIELD_CHARACTERS = 256
 LINE_OPTIONS = orjson.OPT_APPEND_NEWLINE | orjson.OPT_UTC_Z
@@ -28,16 +30,19 @@ class Batch:
 class Backlog:
     """What one destination has yet to write, as running totals so that recording updates one place."""
 
-    __slots__ = ("written_bytes", "written_records")
+    __slots__ = ("written_at", "written_bytes", "written_records")
 
     def __init__(self) -> None:
         self.written_records = 0
         self.written_bytes = 0
+        self.written_at = 0.0
 
 
 class Audit:
     def __init__(self, max_buffered_bytes: int = MAX_BUFFERED_BYTES) -> None:
         self.full = False
+        self.behind = False  # the destinations take records, but more slowly than they come
+        self.still_open = 0  # records of requests that will have another
         self.batch = Batch()
         self.store = Backlog()
         self.stream = Backlog()
@@ -119,6 +124,13 @@ class Audit:
         destination.written_bytes += size
         self._full_at = min(self.store.written_bytes, self.stream.written_bytes) + self._max_buffered_bytes
         self.full = self.recorded_bytes >= self._full_at
+        destination.written_at = monotonic()
+
+    def note_pace(self) -> None:
+        """If a destination has stopped, slowing the tasks down would only hide it."""
+        slowest = min(self.store, self.stream, key=lambda backlog: backlog.written_bytes)
+        moving = monotonic() < slowest.written_at + STALLED_SECONDS
+        self.behind = moving and self.recorded_bytes - slowest.written_bytes > self._max_buffered_bytes / 8
 
 
 def clipped_line(fields: Mapping[str, object]) -> bytes:

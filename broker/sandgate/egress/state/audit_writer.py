@@ -6,34 +6,42 @@ import os
 import secrets
 import time
 from collections import deque
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from itertools import batched
 from queue import SimpleQueue
 from threading import Thread
 
-from sandgate.egress.state.allowance import Allowance
 from sandgate.egress.state.audit import NO_TASK, Audit, Batch
 from sandgate.egress.state.errors import StoreError
-from sandgate.egress.state.store import policies, records
+from sandgate.egress.state.space import Space
+from sandgate.egress.state.store import records
 from sandgate.egress.state.store.database import Database
 from sandgate.egress.state.tasks import Task
 
 log = logging.getLogger(__name__)
 
 FLUSH_SECONDS = 0.1
-TASK_BYTES_A_DAY = 256 << 20  # compressed
-NO_TASK_BYTES_AN_HOUR = 1 << 20
+STREAM_RECORDS_PER_WRITE = 256  # so that a slow reader is seen to make progress
 
 
 class AuditWriter:
-    def __init__(self, audit: Audit, database: Database, stream_fd: int | None, task_bytes: int) -> None:
+    def __init__(
+        self,
+        audit: Audit,
+        database: Database,
+        stream_fd: int | None,
+        space: Space,
+        revoke: Callable[[str, None], Awaitable[bool]],
+    ) -> None:
+        self._space = space
+        self._revoke_task = revoke
         self._audit = audit
         self._database = database
         self._stream_fd = stream_fd
         self._loop = asyncio.get_running_loop()
         self._writer_id = secrets.token_hex(16)
         self._flushes = 0
-        self._task_allowance = Allowance(task_bytes, 86_400)
-        self._no_task_allowance = Allowance(NO_TASK_BYTES_AN_HOUR, 3600)
         self._for_store: deque[tuple[records.Flush, list[Task], int, int]] = deque()
         self._for_stream: SimpleQueue[tuple[bytes, int] | None] = SimpleQueue()
         self._work = asyncio.Event()
@@ -46,15 +54,16 @@ class AuditWriter:
         while True:
             await asyncio.sleep(FLUSH_SECONDS)
             self._flush()
+            self._audit.note_pace()
 
     async def write_store(self) -> None:
         failing = False
         while await self._work.wait():
             flush, tasks, count, size = self._for_store[0]
-            if self._no_task_allowance.used_up(NO_TASK):
-                flush = flush._replace(runs=[run for run in flush.runs if run.task_id != NO_TASK])
             try:
-                sizes = await self._database.audit.run(records.append, flush, timeout=None)
+                used_up = await self._database.audit.run(
+                    records.append, flush, self._space.allowance, timeout=None
+                )
             except StoreError as error:
                 if not failing:
                     log.error("audit records cannot be stored and are being buffered: %s", error)
@@ -62,19 +71,14 @@ class AuditWriter:
                 await asyncio.sleep(FLUSH_SECONDS)
                 continue
             failing = False
-            self._no_task_allowance.spend(NO_TASK, sizes[NO_TASK])
             for task in tasks:
-                self._task_allowance.spend(task.id, sizes.pop(task.id, 0))
-                if task.live and self._task_allowance.used_up(task.id):
+                if task.live and task.id in used_up:
                     await self._revoke(task)
             self._for_store.popleft()
             self._audit.mark_written(self._audit.store, count, size)
             if not self._for_store:
                 self._work.clear()
                 self._stored.set()
-
-    def forget_idle_tasks(self) -> None:
-        self._task_allowance.forget_repaid()
 
     async def settle(self, timeout: float) -> None:
         """Wait until this replica's records so far are in the store, or the time is up."""
@@ -94,7 +98,7 @@ class AuditWriter:
     async def _revoke(self, task: Task) -> None:
         """Dropping its records instead would let a sandbox hide a request behind a flood."""
         with suppress(StoreError):  # its next record tries again
-            if await self._database.write.run(policies.revoke, task.id, None):
+            if await self._revoke_task(task.id, None):
                 log.warning("task %s is revoked: it has used up its audit allowance", task.id)
                 self._audit.record(task, "", "", 0, "deny", "revoked: audit allowance used up")
 
@@ -102,11 +106,13 @@ class AuditWriter:
         if not self._audit.batch.lines:
             return
         batch = self._audit.take_batch()
-        text = b"".join(batch.lines)
         self._flushes += 1
-        self._for_stream.put((text, len(batch.lines)))
+        size = 0
+        for lines in batched(batch.lines, STREAM_RECORDS_PER_WRITE, strict=False):
+            self._for_stream.put((text := b"".join(lines), len(lines)))
+            size += len(text)
         tasks = [task for task in batch.by_task if task]
-        self._for_store.append((self._as_flush(batch), tasks, len(batch.lines), len(text)))
+        self._for_store.append((self._as_flush(batch), tasks, len(batch.lines), size))
         self._stored.clear()
         self._work.set()
 

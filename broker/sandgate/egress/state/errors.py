@@ -11,3 +11,7 @@ class StoreError(Exception):
 
 class RequestError(Exception):
     """A control request cannot be right."""
+
+
+class DiskFull(StoreError):
+    """The database has no room to write."""

@@ -25,6 +25,7 @@ class Follower:
         self._database = database
         self._grace_seconds = grace_seconds
         self._revision = 0
+        self._silent_seconds = 0.0
         self._wanted = asyncio.Event()
         self._next_poll = asyncio.Event()
 
@@ -54,10 +55,12 @@ class Follower:
             await asyncio.sleep(pause)
 
     async def expire_regularly(self) -> None:
+        """Silence is counted in our own ticks: while this process is held up, it is not the store's."""
         while True:
             await asyncio.sleep(POLL_SECONDS)
             self._tasks.expire()
-            if self.trusted and monotonic() - self._tasks.confirmed_at > self._grace_seconds:
+            self._silent_seconds += POLL_SECONDS
+            if self.trusted and self._silent_seconds > self._grace_seconds:
                 log.error("no answer from the store for %g s: refusing all requests", self._grace_seconds)
                 self.store_up = False
                 self._start_over()
@@ -78,7 +81,7 @@ class Follower:
                 self._revision = max(latest, rows[-1].revision if rows else 0)
                 break
             self._revision = rows[-1].revision
-        self._tasks.confirmed_at = asked_at
+        self._tasks.confirmed_at, self._silent_seconds = asked_at, 0.0
         self.trusted = self.store_up = True
 
     def _start_over(self) -> None:

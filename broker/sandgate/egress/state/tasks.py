@@ -1,7 +1,6 @@
 """The live tasks, in memory. Everything here runs on the event loop and does no I/O."""
 
 import logging
-from collections import deque
 from collections.abc import Callable
 from time import monotonic, time
 from typing import NamedTuple
@@ -9,6 +8,7 @@ from typing import NamedTuple
 import orjson
 
 from sandgate.contract.hosts import HostRules, RuleError
+from sandgate.egress.rules.targets import Origin
 from sandgate.egress.state.tokens import hash_token
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,10 @@ class TaskRow(NamedTuple):
     tokens_used: int
 
 
+def is_instance(stored: str, named: str | None) -> bool:
+    return not named or named == stored
+
+
 class Task:
     """One task, from its first policy to its end. A policy change updates the object in place.
 
@@ -41,7 +45,7 @@ class Task:
     """
 
     __slots__ = (
-        "_admitted",
+        "_listed",
         "_policy_hash",
         "_unsaved_tokens",
         "address_expires_at",
@@ -49,6 +53,7 @@ class Task:
         "expires_at",
         "hosts",
         "id",
+        "instance",
         "live",
         "llm",
         "llm_models",
@@ -61,6 +66,7 @@ class Task:
         "tokens_used",
     )
 
+    _listed: Origin | None
     hosts: HostRules
     llm: tuple[str, ...]  # route names
     mcp: tuple[str, ...]
@@ -80,31 +86,21 @@ class Task:
         self.tokens_used = 0
         self._unsaved_tokens = 0
         self._policy_hash: int | None = None
-        self._admitted: deque[float] | None = None
 
-    def admit_request(self) -> float:
-        """Count a request against `requests_per_minute`: 0 if it may go, else the seconds to wait."""
-        if self.requests_per_minute is None:
-            return 0.0
-        if self._admitted is None:
-            self._admitted = deque()
-        admitted, now = self._admitted, monotonic()
-        while admitted and admitted[0] <= now - 60:
-            admitted.popleft()
-        if len(admitted) >= self.requests_per_minute:
-            return admitted[0] + 60 - now if admitted else 60.0
-        admitted.append(now)
-        return 0.0
+    def lists(self, origin: Origin) -> bool:
+        """Most requests go where the last one went."""
+        if origin is not self._listed:
+            if not self.hosts.allows(origin.host, origin.port):
+                return False
+            self._listed = origin
+        return True
 
-    @property
-    def out_of_tokens(self) -> bool:
-        return self.max_total_tokens is not None and self.tokens_used >= self.max_total_tokens
-
-    def add_tokens(self, count: int) -> None:
+    def add_tokens(self, count: int) -> int:
         """Count LLM tokens. They are saved with the task's next audit record, then reach every replica."""
         count = min(max(count, 0), 2**32)  # the figure comes from an upstream
         self.tokens_used += count
         self._unsaved_tokens += count
+        return count
 
     def take_unsaved_tokens(self) -> int:
         count, self._unsaved_tokens = self._unsaved_tokens, 0
@@ -117,6 +113,7 @@ class Task:
         if hash(row.policy) != self._policy_hash:
             self._set_policy(row.policy)
             changed = True
+        self.instance = row.instance
         self.expires_at = row.expires_at
         self.client_address = address
         self.address_expires_at = row.address_expires_at
@@ -127,6 +124,7 @@ class Task:
     def _set_policy(self, document: str) -> None:
         policy = orjson.loads(document)
         self.hosts = HostRules(policy["allow_egress_hosts"])
+        self._listed = None
         self.llm = tuple(policy["llm"])
         self.mcp = tuple(policy["mcp"])
         self.llm_models = frozenset(policy["llm_models"]) if "llm_models" in policy else None
@@ -144,6 +142,7 @@ class TaskTable:
         self._by_id: dict[str, Task] = {}
         self._by_token: dict[bytes, Task] = {}
         self._by_address: dict[str, Task] = {}
+        self.barred: dict[str, Task] = {}  # by nonce: revoked here, though not yet in the store
         self._watchers: list[Callable[[Task], None]] = []
 
     def __len__(self) -> int:
@@ -177,7 +176,7 @@ class TaskTable:
 
     def apply(self, row: TaskRow) -> None:
         task = self._by_id.get(row.task_id)
-        expired = row.expires_at <= time()
+        expired = row.expires_at <= time() or row.nonce in self.barred
         if task is not None and (expired or task.nonce != row.nonce):
             self._end(task)
             task = None
@@ -195,6 +194,14 @@ class TaskTable:
         self._index(task)
         if known and changed:
             self._notify(task)
+
+    def bar(self, task_id: str, instance: str | None) -> bool:
+        task = self._by_id.get(task_id)
+        if task is None or not is_instance(task.instance, instance):
+            return False
+        self.barred[task.nonce] = task
+        self._end(task)
+        return True
 
     def expire(self) -> None:
         now = time()

@@ -57,7 +57,19 @@ def add_tasks_and_audit(connection: sa.Connection) -> None:
     connection.execute(clocks.insert(), [{"name": "tasks", "value": 0}, {"name": "audit", "value": 0}])
 
 
-STEPS: list[Callable[[sa.Connection], None]] = [add_tasks_and_audit]
+def add_allowances_and_ledgers(connection: sa.Connection) -> None:
+    added = sa.MetaData()
+    sa.Table(
+        "audit_allowances",
+        added,
+        sa.Column("task_id", sa.Text, primary_key=True),
+        *required(sa.Double, "repaid_at"),
+    )
+    sa.Table("ledgers", added, sa.Column("nonce", sa.Text, primary_key=True), *required(sa.Text, "document"))
+    added.create_all(connection, checkfirst=False)
+
+
+STEPS: list[Callable[[sa.Connection], None]] = [add_tasks_and_audit, add_allowances_and_ledgers]
 
 
 def upgrade(connection: sa.Connection) -> None:

@@ -7,9 +7,9 @@ from time import time
 
 import sqlalchemy as sa
 
-from sandgate.egress.state.policy import HostChange, Policy, Renewal, with_hosts_changed
+from sandgate.egress.state.requests import HostChange, Policy, Renewal, with_hosts_changed
 from sandgate.egress.state.store.schema import advance, clocks, tasks
-from sandgate.egress.state.tasks import TaskRow
+from sandgate.egress.state.tasks import TaskRow, is_instance
 from sandgate.egress.state.tokens import derive_token, hash_token
 
 CLOCK = "tasks"
@@ -93,10 +93,10 @@ def change_hosts(connection: sa.Connection, task_id: str, change: HostChange) ->
     return row._replace(policy=policy)
 
 
-def revoke(connection: sa.Connection, task_id: str, instance: str | None) -> bool:
+def revoke(connection: sa.Connection, task_id: str, instance: str | None, nonce: str | None = None) -> bool:
     (revision,) = advance(connection, CLOCK)
     row = find_live(connection, task_id)
-    if row is None or not is_instance(row.instance, instance):
+    if row is None or not is_instance(row.instance, instance) or nonce not in (None, row.nonce):
         return False
     # Well in the past, so that a replica whose clock is behind also sees the task as over.
     ended = {"expires_at": time() - ENDED_ROW_SECONDS / 2, "token_hash": REVOKED, "first_token_hash": REVOKED}
@@ -176,7 +176,3 @@ def add_usage(connection: sa.Connection, usage: Sequence[tuple[str, str, int]]) 
 def prune(connection: sa.Connection) -> None:
     advance(connection, CLOCK, 0)
     connection.execute(tasks.delete().where(tasks.c.expires_at < time() - ENDED_ROW_SECONDS))
-
-
-def is_instance(stored: str, named: str | None) -> bool:
-    return not named or named == stored

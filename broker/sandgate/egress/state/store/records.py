@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 import orjson
 import sqlalchemy as sa
 
+from sandgate.egress.state.audit import NO_TASK
 from sandgate.egress.state.errors import RequestError
+from sandgate.egress.state.store import allowances
 from sandgate.egress.state.store.policies import add_usage
 from sandgate.egress.state.store.schema import advance, audit_chunks, audit_writers
 from sandgate.egress.state.tasks import TaskRow
@@ -21,6 +23,8 @@ ALL, DENY = "all", "deny"
 CLOCK = "audit"
 RECORDS_PER_CHUNK = 500
 CHUNKS_PER_PRUNE = 1000
+CHUNKS_PER_BLOCK = 2048
+ROW_BYTES = 150  # with its index entries
 WRITER_ROW_SECONDS = 30 * 86_400
 RECENT_SECONDS = 3600
 RECENT_RECORDS = 200
@@ -77,9 +81,12 @@ class Page(NamedTuple):
     more: bool
 
 
-def append(connection: sa.Connection, flush: Flush) -> Counter[str]:
-    """Store a flush, and return the bytes that each task id's records take."""
+def append(connection: sa.Connection, flush: Flush, allowance: int) -> set[str]:
+    """Store a flush, and return those of its task ids that have used up their daily `allowance` of bytes."""
     now = time()
+    advance(connection, CLOCK, 0)
+    debts = allowances.Debts(connection, {run.task_id for run in flush.runs}, now)
+    left_out = debts.used_up() & {NO_TASK}  # there is nobody to revoke
     sizes: Counter[str] = Counter()
     rows: list[dict[str, Any]] = [
         {
@@ -89,6 +96,7 @@ def append(connection: sa.Connection, flush: Flush) -> Counter[str]:
             "lines": pack(run.lines[start : start + RECORDS_PER_CHUNK]),
         }
         for run in flush.runs
+        if run.task_id not in left_out
         for start in range(0, len(run.lines), RECORDS_PER_CHUNK)
     ]
     for row, position in zip(rows, advance(connection, CLOCK, len(rows)), strict=True):
@@ -96,9 +104,10 @@ def append(connection: sa.Connection, flush: Flush) -> Counter[str]:
         sizes[row["task_id"]] += len(row["lines"])
     if rows and claim(connection, flush, now):
         connection.execute(audit_chunks.insert(), rows)
+        debts.spend(sizes, allowance)
         if flush.usage:
             add_usage(connection, flush.usage)
-    return sizes
+    return debts.used_up()
 
 
 def claim(connection: sa.Connection, flush: Flush, now: float) -> bool:
@@ -167,8 +176,24 @@ def recent_denials(connection: sa.Connection, tasks: Sequence[TaskRow]) -> list[
     return summaries
 
 
+def blocks(connection: sa.Connection) -> range:
+    """The blocks of positions that can hold a chunk."""
+    ends = (sa.select(end(chunks.position)).scalar_subquery() for end in (sa.func.min, sa.func.max))
+    first, last = connection.execute(sa.select(*ends)).one()
+    return range(0) if first is None else range(first // CHUNKS_PER_BLOCK, last // CHUNKS_PER_BLOCK + 1)
+
+
+def block_bytes(connection: sa.Connection, block: int) -> int:
+    inside = chunks.position.between(block * CHUNKS_PER_BLOCK, (block + 1) * CHUNKS_PER_BLOCK - 1)
+    return (
+        connection.scalar(sa.select(sa.func.sum(sa.func.length(chunks.lines) + ROW_BYTES)).where(inside)) or 0
+    )
+
+
 def prune(connection: sa.Connection, before: float) -> bool:
     """Remove some chunks written before a time, and say whether more may remain."""
+    advance(connection, CLOCK, 0)
+    allowances.prune(connection)
     connection.execute(audit_writers.delete().where(audit_writers.c.written_at < time() - WRITER_ROW_SECONDS))
     old = sa.select(chunks.position).where(chunks.written_at < before).order_by(chunks.written_at)
     removed = connection.execute(

@@ -54,6 +54,21 @@ audit_writers = sa.Table(
     sa.Column("written_at", sa.Double, nullable=False),
 )
 
+audit_allowances = sa.Table(
+    "audit_allowances",
+    metadata,
+    sa.Column("task_id", sa.Text, primary_key=True),
+    sa.Column("repaid_at", sa.Double, nullable=False),
+)
+
+# For each life of a task that has caps, what the replicas have let through, as JSON.
+ledgers = sa.Table(
+    "ledgers",
+    metadata,
+    sa.Column("nonce", sa.Text, primary_key=True),
+    sa.Column("document", sa.Text, nullable=False),
+)
+
 ADVANCE = (
     clocks.update()
     .where(clocks.c.name == sa.bindparam("clock"))

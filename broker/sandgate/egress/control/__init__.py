@@ -1,0 +1,1 @@
+"""The port that operators talk to: the API, health and metrics."""

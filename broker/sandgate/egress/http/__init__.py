@@ -1,0 +1,1 @@
+"""HTTP messages and what they carry. No I/O."""

@@ -1,0 +1,1 @@
+"""Reads LLM requests and replies: models, fetches and tokens."""

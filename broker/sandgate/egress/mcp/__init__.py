@@ -1,0 +1,1 @@
+"""Reads MCP requests and replies: tools and sessions."""

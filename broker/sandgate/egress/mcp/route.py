@@ -1,0 +1,125 @@
+"""Serves /mcp/<route>, for Streamable HTTP and for HTTP+SSE."""
+
+from collections.abc import Sequence, Set
+from functools import partial
+from typing import Any
+
+from sandgate.egress.http.documents import Hold, serialise
+from sandgate.egress.http.refusal import Headers, Refusal
+from sandgate.egress.keys.credential import Credential
+from sandgate.egress.keys.headers import JSON_TYPE, as_json
+from sandgate.egress.keys.route import Filter, Reader
+from sandgate.egress.mcp.replies import BodyRewriter, EventRewriter, Rewriter, ping_carrying
+from sandgate.egress.mcp.requests import Messages, allowed_tools, json_rpc_error, parse_messages
+from sandgate.egress.mcp.settings import McpSettings
+from sandgate.egress.mcp.signed_ids import Purpose, SignedIds
+from sandgate.egress.rules.targets import RouteTarget
+from sandgate.egress.state import Task
+from sandgate.egress.steps import Bytes, Steps
+
+_SESSION = b"mcp-session-id"
+_SIGNED_HEADERS: dict[bytes, Purpose] = {_SESSION: "session", b"last-event-id": "event"}
+_ENDPOINT_QUERY = "session_id="
+
+
+class McpRoute:
+    preset: str | None = None
+
+    def __init__(self, name: str, settings: McpSettings) -> None:
+        self.name = name
+        self.settings = settings
+        self.credential = credential = Credential(f"mcp.{name}", settings)
+        self.path = ((credential.path or "/") + (f"?{credential.query}" if credential.query else "")).encode()
+        self._tools = None if settings.tools is None else frozenset(settings.tools)
+
+    def tools(self, task: Task) -> Set[str] | None:
+        return allowed_tools(self._tools, task.mcp_tools.get(self.name))
+
+    def objection(self, method: str, path: str) -> Refusal | None:
+        if path not in ("", "/"):
+            return Refusal(404, "no such path", f"use /mcp/{self.name}")
+        if method not in ("GET", "POST", "DELETE"):
+            return Refusal(405, "method not allowed", "", [(b"allow", b"GET, POST, DELETE")])
+        return None
+
+    def reader(self, task: Task, token: bytes, target: RouteTarget, headers: Headers) -> Reader:
+        return McpReader(self, task, token, target, headers)
+
+
+class McpReader(Reader):
+    _called: Sequence[str] = ()
+
+    def __init__(
+        self, route: McpRoute, task: Task, token: bytes, target: RouteTarget, headers: Headers
+    ) -> None:
+        super().__init__(route.credential, task, token, target, headers)
+        self._route = route
+        self._ids = SignedIds(task.nonce, route.name, self.key)
+
+    def read(self, body: Bytes | None, hold: Hold) -> Steps[list[Bytes]]:
+        messages = (yield from parse_messages(body or b"", hold)) if self.target.method == "POST" else None
+        self._called = messages.tools if messages else ()
+        self.headers, endpoint = self._verified_headers(), self._endpoint()
+        self.path = endpoint or self._route.path
+        if messages is None:
+            return []
+        if endpoint is None and self._route.settings.transport == "sse":
+            raise Refusal(405, "the route speaks HTTP+SSE", "open it with GET", [(b"allow", b"GET")])
+        try:
+            messages.check_methods()
+            messages.check_tools(self._route.tools(self.task))
+            for name, value in self.headers:
+                messages.check_mirror(name.replace(b"_", b"-"), value)
+                yield
+        except Refusal as refusal:
+            return [self._refuse(refusal.with_traceback(None), messages, endpoint)]
+        self.headers = as_json(self.headers)
+        return [body or b""]
+
+    def _refuse(self, refusal: Refusal, messages: Messages, endpoint: bytes | None) -> bytes:
+        """Answers each request with the refusal, where the transport has the client look for it."""
+        if not (ids := messages.request_ids):
+            refusal.status = 403 if refusal.status == 200 else refusal.status
+            raise refusal
+        if endpoint is None:
+            refusal.body = serialise(messages.shaped([json_rpc_error(refusal, each) for each in ids]))
+            raise refusal
+        self.refused, self.headers = refusal, [JSON_TYPE]
+        return serialise(messages.shaped([ping_carrying(refusal, each, self._ids) for each in ids]))
+
+    def filter_reply(self, status: int, headers: Headers, is_stream: bool, hold: Hold) -> Filter:
+        route = self._route
+        for index, (name, value) in enumerate(headers):
+            if name == _SESSION:
+                headers[index] = name, self._ids.sign("session", value)
+        tools = partial(route.tools, self.task)
+        rewriter = Rewriter(route.name, route.settings.upstream, self._ids, tools, hold)
+        return EventRewriter(rewriter) if is_stream else BodyRewriter(rewriter)
+
+    def is_allowed(self) -> bool:
+        allowed = self._route.tools(self.task)
+        return allowed is None or all(tool in allowed for tool in self._called)
+
+    def end(self, unreached: bool) -> dict[str, Any]:
+        tools = [self.for_audit(tool) for tool in self._called]
+        return {"tools": tools} if len(tools) > 1 else {"tool": tools[0]} if tools else {}
+
+    def _verified_headers(self) -> Headers:
+        verified = []
+        for name, value in self.headers:
+            purpose = _SIGNED_HEADERS.get(name.replace(b"_", b"-"))
+            verified.append((name, self._verify(purpose, value) if purpose and value else value))
+        return verified
+
+    def _endpoint(self) -> bytes | None:
+        """Where HTTP+SSE messages go. No other part of a client's query reaches the server."""
+        for pair in self.target.query.split("&"):
+            if pair.startswith(_ENDPOINT_QUERY) and self.target.method == "POST":
+                return self._verify("endpoint", pair.removeprefix(_ENDPOINT_QUERY).encode("latin-1"))
+        return None
+
+    def _verify(self, purpose: Purpose, signed: bytes) -> bytes:
+        value = self._ids.verify(purpose, signed)
+        if value is None:  # 404 tells a client to start a new session
+            raise Refusal(404, f"this task has no such {'event' if purpose == 'event' else 'session'}")
+        return value

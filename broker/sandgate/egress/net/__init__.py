@@ -1,0 +1,1 @@
+"""Sockets, and the accounts that share the process's time and memory among them. Knows no HTTP."""

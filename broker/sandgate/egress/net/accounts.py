@@ -1,0 +1,143 @@
+"""What each task uses of the process's memory, and how much it may.
+
+Bodies are charged as they arrive. Sockets are weighed from time to time, since the kernel fills their
+buffers without telling us. Any channel opened in an account is therefore counted, whatever it is for.
+"""
+
+import socket
+import struct
+from contextlib import suppress
+from time import monotonic
+
+from sandgate.egress.net.reactor import TCP_NOTSENT_LOWAT, UNSENT_BYTES, Channel, Reactor, TurnTaker
+from sandgate.egress.net.worker import in_background
+from sandgate.egress.steps import Steps
+
+OWN_BYTES = 128 << 20  # the interpreter, the policies and the audit buffer
+LIGHT_BYTES = 1 << 20  # any task may hold this much
+SOCKET_BYTES = 12 << 10  # an empty one, with our objects for it
+FEW_SOCKETS = 8
+TIGHT_RECEIVE_BYTES = 1 << 16  # the kernel doubles it
+TIGHT_UNSENT_BYTES = 1 << 14
+WEIGH_AFTER_WORK_SECONDS = 0.01
+WEIGH_AFTER_SECONDS = 0.1
+WEIGH_SECONDS_PER_SOCKET = 50e-6  # the least gap, which keeps weighing to a few percent of a task's time
+_SO_MEMINFO, _SO_BUF_LOCK = 55, 72
+_RECEIVED_AND_QUEUED = struct.Struct("I16xI")
+
+
+class Memory:
+    """The budget of all tasks: half of what the process's limit leaves, as allocators waste the rest."""
+
+    def __init__(self, limit: int) -> None:
+        self.budget = max(limit - OWN_BYTES, limit // 4) // 2
+        self.used = 0
+        self.heavy: set[Account] = set()
+
+    @property
+    def share(self) -> int:
+        """Half of what is free, so a third of the budget for a task alone; and always an equal part."""
+        return max((self.budget - self.used) // 2, self.budget // (len(self.heavy) + 3), LIGHT_BYTES)
+
+
+class Account(TurnTaker):
+    """One task's turn and memory. Near its share it is slowed; past it, it may start nothing new."""
+
+    __slots__ = ("_weighed", "_weighed_at", "_weighing", "_worked", "held", "memory")
+
+    def __init__(self, reactor: Reactor, memory: Memory) -> None:
+        super().__init__(reactor)
+        self.memory = memory
+        self.held = self._weighed = 0
+        self._weighed_at = monotonic()
+        self._worked = 0.0
+        self._weighing = False
+
+    @property
+    def past_share(self) -> bool:
+        return self.held > LIGHT_BYTES and self.held > self.memory.share
+
+    def charge(self, size: int) -> None:
+        """A negative size gives back."""
+        memory = self.memory
+        self.held += size
+        memory.used += size
+        if self.held <= LIGHT_BYTES:
+            memory.heavy.discard(self)
+            return
+        memory.heavy.add(self)
+        if size > 0 and memory.used > memory.budget:
+            for account in memory.heavy:
+                if account.past_share:
+                    account.weigh()
+
+    def turn_ended(self, now: float, seconds: float) -> None:
+        self._worked += seconds
+        since = now - self._weighed_at
+        due = self._worked > WEIGH_AFTER_WORK_SECONDS or since > WEIGH_AFTER_SECONDS
+        if due and since > len(self.channels) * WEIGH_SECONDS_PER_SOCKET:
+            self.weigh()
+
+    def sweep(self) -> None:
+        """Buffers go on filling, and emptying, after the last turn."""
+        if self.held > LIGHT_BYTES or len(self.channels) > FEW_SOCKETS:
+            self.weigh()
+
+    def weigh(self) -> None:
+        if not self._weighing:
+            self._weighing = True
+            in_background(self, self._weigh())
+
+    def _weigh(self) -> Steps[None]:
+        try:
+            share = self.memory.share
+            self.tight = self.held > (share // 4 if self.tight else share // 2)
+            weights = {}
+            for channel in list(self.channels.values()):
+                if channel.fd >= 0:
+                    weights[channel] = _weight(channel)
+                    if channel.tight is not self.tight:
+                        set_tight(channel, self.tight)
+                if not len(weights) % 32:
+                    yield
+            self._set_weighed(sum(weights.values()))
+            if self.memory.used > self.memory.budget:
+                yield from self._shed(weights)
+        finally:
+            self._weighing = False
+            self._worked, self._weighed_at = 0.0, monotonic()
+
+    def _shed(self, weights: dict[Channel, int]) -> Steps[None]:
+        """Tasks that came first can hold more than is now their share, and only closing takes it back."""
+        for channel in sorted(weights, key=weights.__getitem__, reverse=True):
+            if not self.past_share:
+                return
+            if channel.owner:
+                channel.owner.shed()
+            if channel.fd < 0:
+                self._set_weighed(self._weighed - weights[channel])
+            yield
+
+    def _set_weighed(self, size: int) -> None:
+        more, self._weighed = size - self._weighed, size
+        self.charge(more)
+
+    def close(self) -> None:
+        self._set_weighed(0)
+        super().close()
+
+
+def _weight(channel: Channel) -> int:
+    report = channel.socket.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _RECEIVED_AND_QUEUED.size)
+    received, queued = _RECEIVED_AND_QUEUED.unpack(report)
+    return int(SOCKET_BYTES + received + queued + (channel.owner.held_bytes() if channel.owner else 0))
+
+
+def set_tight(channel: Channel, tight: bool) -> None:
+    channel.tight, set_option = tight, channel.socket.setsockopt
+    with suppress(OSError):  # before Linux 5.14 a buffer's size stays fixed; a local socket has no TCP
+        if tight:
+            set_option(socket.SOL_SOCKET, socket.SO_RCVBUF, TIGHT_RECEIVE_BYTES)
+        set_option(socket.IPPROTO_TCP, TCP_NOTSENT_LOWAT, TIGHT_UNSENT_BYTES if tight else UNSENT_BYTES)
+        if not tight:
+            set_option(socket.SOL_SOCKET, _SO_BUF_LOCK, 0)

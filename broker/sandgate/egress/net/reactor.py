@@ -1,0 +1,223 @@
+"""Readiness of plain sockets, served in turns: each task has one, however many sockets it has.
+
+The loop's own transports cannot hand a socket over to be spliced, and setting one up and taking it down
+again costs more than all the rest of a short tunnel.
+"""
+
+import asyncio
+import logging
+import select
+import socket
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+from operator import attrgetter
+from time import monotonic
+from typing import Protocol
+
+log = logging.getLogger(__name__)
+
+READ, WRITE = select.EPOLLIN, select.EPOLLOUT
+TURN_SECONDS = 0.001
+EVENTS_PER_POLL = 128
+# The socket type without the standard library's wrapper, which is slow to build and to close.
+Socket = socket.SocketType
+TCP_NOTSENT_LOWAT = 25  # a Python built on old headers has no name for it
+UNSENT_BYTES = 1 << 17  # a short kernel queue makes downloads steadier, and a stalled reader cheaper
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+_by_clock = attrgetter("clock")
+
+
+def reset_on_close(connection: Socket) -> None:
+    """Make closing discard what is unsent, and show the peer an error in place of an orderly end."""
+    with suppress(OSError):
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+
+
+def tune(connection: Socket) -> None:
+    """Send small writes at once, and notice a peer that has vanished. Accepted sockets inherit this."""
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
+    connection.setsockopt(socket.IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_BYTES)
+
+
+class Reactor:
+    """Of those with work, whoever has had the least time goes first. The event loop runs between rounds."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.epoll = select.epoll()  # of the turn takers' own epoll sets
+        self.takers: dict[int, TurnTaker] = {}
+        self.turn_ends = 0.0
+        self._waiting: set[TurnTaker] = set()
+        self._deferred: list[Callable[[], None]] = []
+        self._clock = 0.0
+        self._round_due = False
+        self.loop.add_reader(self.epoll.fileno(), self._round)
+
+    def wake(self, taker: TurnTaker) -> None:
+        self._waiting.add(taker)
+        self._ask_for_round()
+
+    def defer(self, action: Callable[[], None]) -> None:
+        """Act at the end of this turn. Writes made together wake each peer once, not once for each."""
+        self._deferred.append(action)
+        if not self._round_due:
+            self._ask_for_round()
+
+    def _ask_for_round(self) -> None:
+        if not self._round_due:
+            self._round_due = True
+            self.loop.call_soon(self._round)
+
+    def _round(self) -> None:
+        self._round_due = True
+        waiting = self._waiting
+        self._run_deferred()
+        for fd, _ in self.epoll.poll(0):
+            waiting.add(self.takers[fd])
+        now = monotonic()
+        round_ends = now + TURN_SECONDS
+        for taker in sorted(waiting, key=_by_clock):
+            started, self.turn_ends = now, now + TURN_SECONDS
+            taker.take_turn()
+            self._run_deferred()
+            now = monotonic()
+            # Time spent idle is not saved up.
+            self._clock = max(self._clock, taker.clock)
+            taker.clock = self._clock + now - started
+            taker.turn_ended(now, now - started)
+            if not (taker.jobs or taker.events):
+                waiting.discard(taker)
+            if now > round_ends:
+                break
+        self._round_due = False
+        if waiting:
+            self._ask_for_round()
+
+    def _run_deferred(self) -> None:
+        while actions := self._deferred:
+            self._deferred = []
+            for action in actions:
+                try:
+                    action()
+                except Exception:
+                    log.exception("a connection failed unexpectedly")
+
+
+class TurnTaker:
+    """Sockets and jobs that share one turn. Jobs come first, so that work ends before more begins."""
+
+    __slots__ = ("channels", "clock", "epoll", "events", "jobs", "reactor", "tight")
+
+    def __init__(self, reactor: Reactor) -> None:
+        self.reactor = reactor
+        self.clock = 0.0
+        self.tight = False  # short of memory, so its sockets keep little in flight
+        self.channels: dict[int, Channel] = {}
+        self.jobs: list[Callable[[], None]] = []
+        self.events: list[tuple[Channel, int]] = []
+        self.epoll = select.epoll()
+        reactor.epoll.register(self.epoll, READ)
+        reactor.takers[self.epoll.fileno()] = self
+
+    def later(self, job: Callable[[], None]) -> None:
+        self.jobs.append(job)
+        self.reactor.wake(self)
+
+    def next(self, job: Callable[[], None]) -> None:
+        self.jobs.insert(0, job)
+        self.reactor.wake(self)
+
+    def take_turn(self) -> None:
+        channels, jobs, events, ends = self.channels, self.jobs, self.events, self.reactor.turn_ends
+        if channels and not events:
+            # Looked up now, because a handler may close one socket and open another with the same number.
+            events += [(channels[fd], ready) for fd, ready in self.epoll.poll(0, EVENTS_PER_POLL)]
+        while jobs or events:
+            channel = None
+            try:
+                if jobs:
+                    jobs.pop(0)()
+                else:
+                    channel, ready = events.pop(0)
+                    if channel.wanted:
+                        channel.on_ready(ready)
+            except Exception:
+                log.exception("a connection failed unexpectedly")
+                if channel:
+                    channel.want(0)  # the idle limit will remove it
+            if monotonic() > ends:
+                return
+
+    def turn_ended(self, now: float, seconds: float) -> None:
+        pass
+
+    def close(self) -> None:
+        del self.reactor.takers[self.epoll.fileno()]
+        self.epoll.close()
+
+
+class Owner(Protocol):
+    """Whoever keeps bytes for a channel."""
+
+    def held_bytes(self) -> int: ...
+
+    def shed(self) -> None:
+        """Close, to free memory."""
+
+
+def _ignore(_events: int) -> None:
+    pass
+
+
+class Channel:
+    """A non-blocking socket. `on_ready` gets epoll's events; an error shows in the next read or write."""
+
+    __slots__ = ("fd", "on_ready", "owner", "socket", "taker", "tight", "wanted")
+
+    def __init__(
+        self, taker: TurnTaker, connection: Socket, on_ready: Callable[[int], None] = _ignore
+    ) -> None:
+        self.taker = taker
+        self.socket = connection
+        self.fd = connection.fileno()
+        self.on_ready = on_ready
+        self.owner: Owner | None = None
+        self.wanted = 0
+        self.tight = False
+        taker.channels[self.fd] = self
+
+    def want(self, events: int) -> None:
+        if events == self.wanted:
+            return
+        if not self.wanted:
+            self.taker.epoll.register(self.fd, events)
+        elif events:
+            self.taker.epoll.modify(self.fd, events)
+        else:  # epoll would go on reporting a hang-up
+            self.taker.epoll.unregister(self.fd)
+        self.wanted = events
+
+    def move_to(self, taker: TurnTaker) -> None:
+        wanted = self.wanted
+        self.want(0)
+        taker.channels[self.fd] = self.taker.channels.pop(self.fd)
+        self.taker = taker
+        self.want(wanted)
+
+    def release(self) -> Socket:
+        self.want(0)
+        self._forget()
+        return self.socket
+
+    def close(self, reset: bool = False) -> None:
+        if reset:
+            reset_on_close(self.socket)
+        self._forget()
+        self.socket.close()
+
+    def _forget(self) -> None:
+        self.taker.channels.pop(self.fd, None)
+        self.fd, self.wanted, self.on_ready, self.owner = -1, 0, _ignore, None

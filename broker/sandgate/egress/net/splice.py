@@ -1,0 +1,221 @@
+"""Copies bytes both ways between two sockets, inside the kernel."""
+
+import errno
+import fcntl
+import os
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Protocol
+
+from sandgate.egress.net.reactor import READ, WRITE, Channel
+
+PIPE_BYTES = 1 << 20
+SMALL_READ_BYTES = 1 << 16
+MAX_SPARE_PIPES = 8
+MAX_DISCARDED_BYTES = 1 << 20
+
+
+class OpeningCheck(Protocol):
+    """Looks at the client's first bytes before any of them go upstream."""
+
+    held: bytearray
+
+    def feed(self, data: bytes) -> bool:
+        """True once `held` may go. Raises ValueError, whose text is the reason, if it never may."""
+
+
+class Pipes:
+    """A flow borrows a pipe only while bytes are in it, so an idle tunnel costs two sockets and no more."""
+
+    def __init__(self) -> None:
+        self._spare: list[tuple[int, int]] = []
+
+    def take(self) -> tuple[int, int]:
+        if self._spare:
+            return self._spare.pop()
+        pipe = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        with suppress(PermissionError):  # past the user's quota of pipe memory, a small pipe still works
+            fcntl.fcntl(pipe[1], fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+        return pipe
+
+    def give_back(self, pipe: tuple[int, int], empty: bool) -> None:
+        if empty and len(self._spare) < MAX_SPARE_PIPES:
+            self._spare.append(pipe)
+        else:
+            os.close(pipe[0])
+            os.close(pipe[1])
+
+
+class Flow:
+    """One direction. It waits either to read its source or to write what it holds, never both."""
+
+    __slots__ = (
+        "_check",
+        "_discarded",
+        "_held",
+        "_pipe",
+        "_piped",
+        "_pipes",
+        "_sink",
+        "_source",
+        "moved",
+        "waits_to",
+    )
+
+    def __init__(
+        self, pipes: Pipes, source: Channel, sink: Channel, check: OpeningCheck | None = None
+    ) -> None:
+        self.moved = self._discarded = 0
+        self.waits_to = READ  # or WRITE; 0 once the source has ended
+        self._pipes = pipes
+        self._source = source
+        self._sink = sink
+        self._check = check
+        self._held = b""
+        self._pipe: tuple[int, int] | None = None
+        self._piped = 0
+
+    def pass_on(self, data: bytes) -> None:
+        """Send bytes that did not come through the pipe. Raises OSError and ValueError."""
+        if self._check:
+            if not self._check.feed(data):
+                return
+            data, self._check = bytes(self._check.held), None
+        self._held = data
+        self.write()
+
+    def read(self) -> None:
+        if not self._check:
+            self._pipe = self._pipes.take()
+            try:
+                most = SMALL_READ_BYTES if self._source.taker.tight else PIPE_BYTES
+                self._piped = os.splice(self._source.fd, self._pipe[1], most)
+            except BlockingIOError:
+                self._piped = 0
+            if self._piped:
+                return self.write()
+            self.return_pipe()
+        # Only recv can tell the end: splice stops for good at TCP urgent data, whatever follows it.
+        try:
+            data = self._source.socket.recv(SMALL_READ_BYTES)
+        except BlockingIOError:
+            return
+        if data:
+            self.pass_on(data)
+        else:
+            self.waits_to = 0
+
+    def write(self) -> None:
+        try:
+            if self._pipe:
+                count = os.splice(self._pipe[0], self._sink.fd, self._piped)
+                self._piped -= count
+            else:
+                count = self._sink.socket.send(self._held)
+                self._held = self._held[count:]
+            self.moved += count
+        except BlockingIOError:
+            pass
+        except BrokenPipeError:
+            # The sink closed in good order. Its last words may still be on their way to a slow reader,
+            # and a stray acknowledgement from that reader must not destroy them.
+            self._discarded += self._piped + len(self._held)
+            if self._discarded > MAX_DISCARDED_BYTES:
+                raise
+            self.return_pipe()
+            self._piped, self._held = 0, b""
+        if self._piped or self._held:
+            self.waits_to = WRITE
+        else:
+            self.waits_to = READ
+            self.return_pipe()
+
+    def held_bytes(self) -> int:
+        return self._piped + len(self._held) + (2 * len(self._check.held) if self._check else 0)
+
+    def return_pipe(self) -> None:
+        if self._pipe:
+            self._pipes.give_back(self._pipe, empty=not self._piped)
+            self._pipe = None
+
+
+def _pass_on_end(sink: Channel) -> None:
+    try:
+        sink.socket.shutdown(socket.SHUT_WR)
+    except OSError as error:
+        if error.errno != errno.ENOTCONN:  # reading from it will tell how it ended
+            raise
+
+
+class Relay:
+    """Owns both channels. `on_close` gets the check's refusal, if that is what ended it."""
+
+    __slots__ = ("_client", "_on_close", "_upstream", "inward", "outward", "shed")
+
+    def __init__(
+        self,
+        pipes: Pipes,
+        client: Channel,
+        upstream: Channel,
+        check: OpeningCheck | None,
+        on_close: Callable[[ValueError | None], None],
+        shed: Callable[[], None],
+    ) -> None:
+        self.shed = shed
+        client.owner = upstream.owner = self
+        self.outward = Flow(pipes, client, upstream, check)
+        self.inward = Flow(pipes, upstream, client)
+        self._client = client
+        self._upstream = upstream
+        self._on_close = on_close
+        client.on_ready = self._client_ready
+        upstream.on_ready = self._upstream_ready
+
+    def held_bytes(self) -> int:
+        """For each of its two channels."""
+        return (self.outward.held_bytes() + self.inward.held_bytes()) // 2
+
+    def start(self, to_client: bytes, to_upstream: bytes) -> None:
+        try:
+            self.inward.pass_on(to_client)
+            if to_upstream:
+                self.outward.pass_on(to_upstream)
+        except (OSError, ValueError) as error:
+            return self.close(error=error)
+        self._wait()
+
+    def close(self, reset: bool = True, error: Exception | None = None) -> None:
+        self.outward.return_pipe()
+        self.inward.return_pipe()
+        self._client.close(reset)
+        self._upstream.close(reset)
+        on_close = self._on_close
+        del self._on_close, self.shed
+        on_close(error if isinstance(error, ValueError) else None)
+
+    def _client_ready(self, events: int) -> None:
+        self._step(events, self.outward, self.inward, self._upstream)
+
+    def _upstream_ready(self, events: int) -> None:
+        self._step(events, self.inward, self.outward, self._client)
+
+    def _step(self, events: int, reader: Flow, writer: Flow, other: Channel) -> None:
+        try:
+            if writer.waits_to == WRITE and events != READ:
+                writer.write()
+            if reader.waits_to == READ and events != WRITE:
+                reader.read()
+                if not reader.waits_to and writer.waits_to:
+                    _pass_on_end(other)
+        except (OSError, ValueError) as error:
+            return self.close(error=error)
+        if reader.waits_to or writer.waits_to:
+            self._wait()
+        else:
+            self.close(reset=False)
+
+    def _wait(self) -> None:
+        outward, inward = self.outward.waits_to, self.inward.waits_to
+        self._client.want(outward & READ | inward & WRITE)
+        self._upstream.want(inward & READ | outward & WRITE)

@@ -1,0 +1,184 @@
+"""The listener for sandboxes, and buffered reading and writing on a socket, plain or TLS."""
+
+import logging
+import socket
+import ssl
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Protocol
+
+from sandgate.egress.net.reactor import READ, WRITE, Channel, Owner, Socket, TurnTaker
+from sandgate.egress.steps import Bytes
+
+log = logging.getLogger(__name__)
+
+READ_BYTES = 1 << 16  # more than a TLS record, so that OpenSSL never holds bytes that epoll cannot see
+CONGESTED_BYTES = 1 << 16
+ACCEPTS_PER_TURN = 32
+_WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+
+class Acceptor:
+    def __init__(
+        self, taker: TurnTaker, listener: socket.socket, accepted: Callable[[Socket, str], object]
+    ) -> None:
+        listener.setblocking(False)
+        self._listener = listener
+        self._family = int(listener.family)
+        self._accepted = accepted
+        self._channel = Channel(taker, listener, self._accept)
+        self._listen()
+
+    def _listen(self) -> None:
+        if self._listener.fileno() >= 0:
+            self._channel.want(READ)
+
+    def _accept(self, _events: int) -> None:
+        for _ in range(ACCEPTS_PER_TURN):
+            try:
+                fd, peer = self._listener._accept()  # type: ignore[attr-defined]
+                connection = Socket(self._family, socket.SOCK_STREAM, 0, fd)
+                connection.setblocking(False)
+                self._accepted(connection, peer[0].removeprefix("::ffff:"))
+            except BlockingIOError, ConnectionError:
+                return
+            except OSError as error:
+                log.error("not accepting connections for a second: %s", error.strerror)
+                self._channel.want(0)
+                self._channel.taker.reactor.loop.call_later(1, self._listen)
+                return
+
+    def close(self) -> None:
+        self._channel.close()
+
+
+class Receiver(Owner, Protocol):
+    def data_received(self, data: bytes) -> None: ...
+    def eof_received(self) -> None: ...
+    def congestion_changed(self, congested: bool) -> None: ...
+    def connection_lost(self) -> None: ...
+
+
+class Stream:
+    """Like an asyncio transport. Writing to one that is no longer `open` does nothing."""
+
+    __slots__ = (
+        "_after_flush",
+        "_defer",
+        "_eof",
+        "_receiver",
+        "channel",
+        "congested",
+        "open",
+        "reading",
+        "unsent",
+    )
+
+    def __init__(self, channel: Channel, receiver: Receiver) -> None:
+        self.open = True
+        self.reading = True
+        self.unsent = bytearray()
+        self._receiver = receiver
+        self.congested = self._eof = False
+        self._after_flush: Callable[[], None] | None = None
+        self._defer = channel.taker.reactor.defer
+        self.channel = channel
+        channel.on_ready, channel.owner = self._ready, self
+        channel.want(READ)
+
+    def held_bytes(self) -> int:
+        return len(self.unsent) + self._receiver.held_bytes()
+
+    def shed(self) -> None:
+        self._receiver.shed()
+
+    def set_reading(self, reading: bool) -> None:
+        self.reading = reading
+        if self.open:
+            self.channel.want(self.channel.wanted & WRITE | (READ if reading and not self._eof else 0))
+
+    def write(self, data: Bytes) -> None:
+        if not self.open:
+            return
+        if not self.unsent:
+            self._defer(self._flush)
+        self.unsent += data
+        if len(self.unsent) > CONGESTED_BYTES and not self.congested:
+            self.congested = True
+            self._receiver.congestion_changed(True)
+
+    def write_eof(self) -> None:
+        self._once_flushed(lambda: self.channel.socket.shutdown(socket.SHUT_WR))
+
+    def close(self) -> None:
+        self._once_flushed(self.abort)
+
+    def detach(self) -> tuple[Channel, bytes]:
+        """Hand over the socket, and what was still to be written to it."""
+        self.open = False
+        self.channel.owner = None
+        del self._receiver
+        return self.channel, bytes(self.unsent)
+
+    def _once_flushed(self, action: Callable[[], None]) -> None:
+        if self.open:
+            self._after_flush = action
+            self._defer(self._flush)
+
+    def _ready(self, events: int) -> None:
+        channel = self.channel
+        if events != READ:
+            self._flush()
+            if events == WRITE:
+                return
+        if not channel.wanted & READ:
+            return
+        try:
+            data = channel.socket.recv(READ_BYTES)
+        except _WOULD_BLOCK:
+            return
+        except OSError:
+            return self.abort()
+        if data:
+            self._receiver.data_received(data)
+        else:
+            self._eof = True
+            self.set_reading(self.reading)
+            self._receiver.eof_received()
+
+    def _flush(self) -> None:
+        if not self.open:
+            return
+        channel, unsent = self.channel, self.unsent
+        try:
+            while unsent:
+                del unsent[: channel.socket.send(unsent)]
+            if self._after_flush:
+                action, self._after_flush = self._after_flush, None
+                action()
+        except _WOULD_BLOCK:
+            pass
+        except OSError:
+            # A server that refuses an upload says why, then closes.
+            with suppress(OSError):
+                if self.reading and (last_words := channel.socket.recv(READ_BYTES)):
+                    self._receiver.data_received(last_words)
+            return self.abort()
+        if not self.open:
+            return
+        if unsent:
+            channel.want(channel.wanted | WRITE)
+            return
+        if channel.wanted & WRITE:
+            channel.want(channel.wanted & READ)
+        if self.congested:
+            self.congested = False
+            self._receiver.congestion_changed(False)
+
+    def abort(self, reset: bool = False) -> None:
+        """Close at once, dropping what is unsent."""
+        if self.open:
+            self.open = False
+            self.channel.close(reset)
+            self._defer(self._receiver.connection_lost)
+            del self._receiver

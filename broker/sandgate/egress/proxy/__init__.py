@@ -1,0 +1,1 @@
+"""The port that sandboxes talk to: connections, forwarding and tunnels."""

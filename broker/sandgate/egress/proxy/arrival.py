@@ -1,0 +1,34 @@
+"""POST /broker/arrival: a new pod announces itself, so that it never inherits its address's last policy."""
+
+from sandgate.egress.http.messages import lower_names
+from sandgate.egress.http.refusal import Refusal
+from sandgate.egress.net.worker import awaited
+from sandgate.egress.proxy.exchange import Exchange
+from sandgate.egress.rules.targets import Announcement, Target
+from sandgate.egress.state import StoreError, Task
+from sandgate.egress.steps import Steps
+
+
+class Arrival(Exchange):
+    host = "broker"
+
+    def identify(self) -> Task | None:
+        offered = dict(lower_names(self.request.headers)).get(b"authorization", b"")
+        scheme, _, token = offered.strip().partition(b" ")
+        return self.shared.tasks.by_token(token) if scheme.lower() == b"bearer" else None
+
+    def read_target(self) -> Target:
+        if self.request.method != b"POST":
+            raise Refusal(405, "bad request", "/broker/arrival takes POST")
+        return Announcement()
+
+    def proceed(self, task: Task) -> None:
+        self.work(self._announce(task))
+
+    def _announce(self, task: Task) -> Steps[None]:
+        try:
+            yield from awaited(self.shared.state.arrival(task, self.connection.address))
+        except StoreError:
+            raise Refusal(503, "unavailable", "the broker cannot reach its policy store") from None
+        self.write_whole_reply(204, b"", b"")
+        self.finish()

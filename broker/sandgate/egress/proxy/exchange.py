@@ -1,0 +1,208 @@
+"""One request and its answer, whichever door it came by: who asks, the decision, refusals and the record."""
+
+import logging
+from time import monotonic, time
+from typing import Any
+
+from sandgate.egress.http.messages import CHUNKED, CLOSE, Request, header_lines, response_head
+from sandgate.egress.http.refusal import Headers, Refusal, UpstreamError
+from sandgate.egress.net.worker import Worker, awaited
+from sandgate.egress.proxy.connection import Connection
+from sandgate.egress.rules.decision import Verdict, decide
+from sandgate.egress.rules.targets import Target, basic_credentials
+from sandgate.egress.state import Task
+from sandgate.egress.steps import Steps
+
+log = logging.getLogger(__name__)
+
+
+class Exchange:
+    """A door says how to `identify` the task, `read_target` and `proceed`. It ends, once, in `finish`."""
+
+    # Class attributes are the starting values, which most requests never change.
+    task: Task | None = None
+    target: Target
+    host = ""
+    port = sent = received = 0
+    verdict: Verdict = "deny"
+    reason = "undecided"
+    status: int | None = None
+    chunked = False  # the reply to the client
+    forwarded = False  # some of the request has gone upstream, so its record cannot say "deny"
+    finished = False
+    worker: Worker | None = None
+
+    def __init__(self, connection: Connection, request: Request) -> None:
+        self.connection = connection
+        self.shared = connection.shared
+        self.request = request
+        self.started = monotonic()
+
+    def identify(self) -> Task | None:
+        """As a proxy does. Wrong credentials never fall back to the address."""
+        connection, credentials = self.connection, self.request.control.get(b"proxy-authorization")
+        if credentials is None:
+            return self.shared.tasks.by_address(connection.address)
+        known, task = connection.known_as
+        if task is None or credentials != known or not task.live or task.expires_at <= time():
+            task = self.shared.tasks.by_credentials(*basic_credentials(credentials))
+            connection.known_as = credentials, task
+        return task
+
+    def read_target(self) -> Target:
+        """Raises Refusal."""
+        raise self.request.fault or Refusal(
+            404, "not found", "this port is an HTTP proxy, and serves /llm/ROUTE and /mcp/ROUTE"
+        )
+
+    def proceed(self, task: Task) -> None:
+        """The request is allowed. Nothing is resolved or dialled before this. Raises Refusal."""
+        raise NotImplementedError
+
+    def begin(self) -> None:
+        """The task is named first, so that the refusal of a bad target is in its own audit."""
+        try:
+            self.task = self.identify()
+            self.target = self.read_target()
+            if self.task is None and not self.shared.state.refusal:
+                self.work(self._decide_after_refresh())
+            else:
+                self._decide()
+        except Refusal as refusal:
+            self.fail(refusal)
+
+    def _decide_after_refresh(self) -> Steps[None]:
+        """Another replica may have issued the token a moment ago."""
+        yield from awaited(self.shared.state.refresh())
+        self.task = self.identify()
+        self._decide()
+        self.connection.advance()
+
+    def _decide(self) -> None:
+        task = self.task
+        exceeded = self.connection.count_against(task) if task else None
+        self.verdict, self.reason, refusal = decide(task, self.target, self.shared.state.refusal, exceeded)
+        if refusal:
+            return self.fail(refusal)
+        assert task
+        self.proceed(task)
+
+    def recheck(self) -> None:
+        """The task's policy has changed."""
+        if self.task and not self.task.live:
+            self.cancel("policy ended")
+        elif self.task and not self.is_allowed(self.task):
+            self.cancel("policy changed")
+
+    def is_allowed(self, task: Task) -> bool:
+        return not decide(task, self.target).refusal
+
+    def take_body(self) -> None:
+        """More of the request has arrived. The client is not read while any is left in `request.body`."""
+
+    def client_finished_sending(self) -> None:
+        if not self.request.complete:
+            self.cancel("client left")
+
+    def client_congested(self, congested: bool) -> None:
+        pass
+
+    def sweep(self, now: float) -> None:
+        if self.connection.idle_seconds > self.shared.limits.idle_seconds:
+            self.fail(UpstreamError(504, "idle timeout", "nothing was sent or received for too long"))
+
+    def work(self, steps: Steps[None]) -> Worker:
+        worker = self.worker = Worker(self.connection.account, steps, self._work_failed)
+        worker.resume()
+        return worker
+
+    def _work_failed(self, error: Exception) -> None:
+        if not isinstance(error, Refusal):
+            log.error("a request failed unexpectedly", exc_info=error)
+            error = UpstreamError(500, "internal error", "the broker failed; its log has the cause")
+        self.fail(error)
+
+    def reply_head(self, status: int, lines: bytes, sized: bool, phrase: bytes = b"") -> bytes:
+        """The head of the final reply. It settles the framing, and whether the connection is kept."""
+        request = self.request
+        self.status = status
+        if not sized:
+            if request.http10:
+                request.keep_alive = False
+            else:
+                self.chunked = True
+                lines += CHUNKED
+        if not request.keep_alive or not request.complete or self.shared.draining:
+            request.keep_alive = False
+            lines += CLOSE
+        elif request.http10:
+            lines += b"Connection: keep-alive\r\n"
+        return response_head(status, lines, phrase)
+
+    def write_whole_reply(self, status: int, lines: bytes, body: bytes) -> None:
+        if status in (204, 304):
+            body = b""
+        else:
+            lines += b"Content-Length: %d\r\n" % len(body)
+        if self.request.method == b"HEAD":
+            body = b""
+        self.received += len(body)
+        self.connection.write(self.reply_head(status, lines, True) + body)
+
+    def explain(self, refusal: Refusal) -> tuple[Headers, bytes]:
+        text = f"sandgate: {refusal.detail or refusal.reason}\n".encode()
+        return [(b"Content-Type", b"text/plain; charset=utf-8")], text
+
+    def fail(self, refusal: Refusal) -> None:
+        """Answer with the refusal or, if a reply has begun, leave it visibly cut short."""
+        # Its frames can hold a body, and the refusal itself: a cycle that the collector is slow to free.
+        refusal.__traceback__ = refusal.__context__ = None
+        if self.finished:
+            return
+        self.reason = refusal.reason
+        if not self.forwarded:
+            self.verdict = "allow" if isinstance(refusal, UpstreamError) and self.task else "deny"
+        if refusal.reason in ("connection limit", "memory limit") or self.status is not None:
+            self.request.keep_alive = False
+        if self.status is None:
+            headers, body = self.explain(refusal)
+            headers += (b"X-Sandgate-Reason", refusal.reason.encode()), *refusal.headers
+            self.write_whole_reply(refusal.status, header_lines(headers), body)
+        elif self.request.http10:  # its reply may end with the connection, so only a reset shows the loss
+            self.connection.reset()
+        self.finish()
+
+    def cancel(self, reason: str) -> None:
+        """End at once, with nothing more delivered."""
+        if not self.finished:
+            self.reason = reason
+            self.connection.reset()
+            self.finish()
+
+    def finish(self) -> None:
+        self.finished = True
+        if self.worker:
+            self.worker.cancel()
+        self.record(self.release())
+        self.connection.finished(self.request)
+
+    def release(self) -> dict[str, Any] | None:
+        """Let go of whatever is held, and return any more fields for the record."""
+        return None
+
+    def record(self, extra: dict[str, Any] | None) -> None:
+        if self.task is None:
+            extra = {"client": self.connection.address, **(extra or {})}
+        self.shared.audit.record(
+            self.task,
+            self.request.method.decode(),
+            self.host,
+            self.port,
+            self.verdict,
+            self.reason,
+            self.status,
+            self.sent,
+            self.received,
+            monotonic() - self.started,
+            extra,
+        )

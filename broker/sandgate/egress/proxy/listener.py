@@ -1,0 +1,86 @@
+"""Which door a request takes, and what is done to all connections: rechecks, sweeps and draining."""
+
+import asyncio
+from collections.abc import Iterator
+from time import monotonic
+
+from sandgate.egress.http.messages import Request
+from sandgate.egress.net.reactor import Socket, TurnTaker
+from sandgate.egress.net.worker import in_background
+from sandgate.egress.proxy.arrival import Arrival
+from sandgate.egress.proxy.connection import Connection
+from sandgate.egress.proxy.exchange import Exchange
+from sandgate.egress.proxy.forward import Forward
+from sandgate.egress.proxy.route_door import RouteDoor
+from sandgate.egress.proxy.shared import SandboxAccount, Shared
+from sandgate.egress.proxy.tunnel import Tunnel
+from sandgate.egress.state import Task
+from sandgate.egress.steps import Steps
+
+
+def door_for(connection: Connection, request: Request) -> Exchange:
+    target = request.target
+    if request.method == b"CONNECT":
+        return Tunnel(connection, request)
+    if target and target[0] != ord("/"):
+        return Forward(connection, request)
+    if target.startswith((b"/llm/", b"/mcp/")):
+        return RouteDoor(connection, request)
+    return (Arrival if target == b"/broker/arrival" else Exchange)(connection, request)
+
+
+class Listener:
+    def __init__(self, shared: Shared) -> None:
+        self._shared = shared
+        self.accepting = TurnTaker(shared.reactor)
+        self._sweeping = TurnTaker(shared.reactor)
+        shared.tasks.watch(self._recheck)
+        self._sweep_soon()
+
+    def accepted(self, socket: Socket, address: str) -> None:
+        Connection(self._shared, door_for, socket, address)
+
+    def connections(self) -> Iterator[Connection]:
+        for account in list(self._shared.accounts.values()):
+            yield from list(account.connections)
+
+    def _recheck(self, task: Task) -> None:
+        account = self._shared.accounts.get(task)
+        for connection in list(account.connections) if account else ():
+            if connection.exchange:
+                connection.exchange.recheck()
+
+    def _sweep_soon(self) -> None:
+        self._shared.reactor.loop.call_later(1, lambda: in_background(self._sweeping, self._sweep()))
+
+    def _sweep(self) -> Steps[None]:
+        try:
+            self._shared.pool.sweep()
+            for account in list(self._shared.accounts.values()):
+                for connection in list(account.connections):
+                    connection.sweep(monotonic())
+                    yield
+                self._sweep_account(account)
+        finally:
+            self._sweep_soon()
+
+    def _sweep_account(self, account: SandboxAccount) -> None:
+        account.recent_requests = 0
+        held_back, account.held_back = account.held_back, {}
+        for advance in held_back:
+            account.later(advance)
+        if account.connections or account.channels or account.jobs:
+            account.sweep()
+        else:
+            del self._shared.accounts[account.holder]
+            account.close()
+
+    async def drain(self, seconds: float, hurry: asyncio.Event) -> None:
+        """Let open requests and tunnels end by themselves for a while, then end the rest."""
+        self._shared.draining = True
+        deadline = monotonic() + seconds
+        while any(self.connections()) and monotonic() < deadline and not hurry.is_set():
+            await asyncio.sleep(0.02)
+        for connection in self.connections():
+            connection.cancel("shutdown")
+        self._shared.dialer.close()

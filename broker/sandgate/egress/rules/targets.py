@@ -1,0 +1,106 @@
+"""What a request asks for, read from its target."""
+
+import binascii
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple, Protocol
+
+from sandgate.contract.hosts import HostError, join_authority, split_authority
+from sandgate.egress.http.refusal import Refusal
+
+_URL = re.compile(rb"(https?://[^/?#]*)([^#]*)", re.IGNORECASE)
+
+
+class Origin(NamedTuple):
+    """Where a request goes. `host` is normalised."""
+
+    host: str
+    port: int
+    tls: bool
+    authority: bytes  # for the Host header
+    ca_file: str | None
+
+    def __str__(self) -> str:
+        return join_authority(self.host, self.port)
+
+
+def origin_of(host: str, port: int | None, tls: bool, ca_file: str | None = None) -> Origin:
+    usual = 443 if tls else 80
+    authority = join_authority(host, None if port == usual else port)
+    return Origin(host, port or usual, tls, authority.encode(), ca_file)
+
+
+class RouteRules(Protocol):
+    def objection(self, method: str, path: str) -> Refusal | None:
+        """Why no task may make this request of the route."""
+
+
+class RouteTarget(NamedTuple):
+    """/KIND/NAME/PATH?QUERY. `route` is None if none has that name."""
+
+    kind: str
+    name: str
+    route: RouteRules | None
+    method: str
+    path: str
+    query: str
+
+
+class Announcement:
+    """A new pod says that it has arrived. Any live task may."""
+
+
+type Target = Origin | RouteTarget | Announcement
+
+
+def parse_route(method: bytes, target: bytes, routes: Mapping[tuple[str, str], RouteRules]) -> RouteTarget:
+    whole_path, _, query = target.decode("latin-1").partition("?")
+    kind, _, below = whole_path[1:].partition("/")
+    name = below.partition("/")[0]
+    return RouteTarget(kind, name, routes.get((kind, name)), method.decode(), below[len(name) :], query)
+
+
+def parse_url(target: bytes) -> tuple[Origin, bytes]:
+    """The origin of an absolute-form target, and the target to send there. Raises Refusal."""
+    match = _URL.match(target)
+    if match is None:
+        raise Refusal(
+            400, "bad request", "the proxy forwards http:// and https:// URLs; use CONNECT otherwise"
+        )
+    site, path = match.groups()
+    return _parse_site(site), path if path[:1] == b"/" else b"/" + path
+
+
+@lru_cache(maxsize=1024)
+def _parse_site(site: bytes) -> Origin:
+    scheme, _, authority = site.partition(b"://")
+    return origin_of(*_parse_authority(authority), tls=len(scheme) == len(b"https"))
+
+
+@lru_cache(maxsize=1024)
+def parse_connect(target: bytes) -> Origin:
+    host, port = _parse_authority(target)
+    if port is None:
+        raise Refusal(400, "bad request", "CONNECT needs host:port")
+    return origin_of(host, port, tls=False)
+
+
+def _parse_authority(authority: bytes) -> tuple[str, int | None]:
+    if b"@" in authority:
+        raise Refusal(400, "bad request", "send the URL's user and password in an Authorization header")
+    try:
+        return split_authority(authority.decode(errors="replace"))
+    except HostError as error:
+        raise Refusal(400, "bad request", f"the request's host: {error}") from None
+
+
+def basic_credentials(header: bytes) -> tuple[str, bytes]:
+    """The task id and token in a Proxy-Authorization header; empty if it holds none."""
+    scheme, _, encoded = header.strip().partition(b" ")
+    try:
+        pair = binascii.a2b_base64(encoded) if scheme.lower() == b"basic" else b""
+    except binascii.Error:
+        pair = b""
+    task_id, _, token = pair.partition(b":")
+    return task_id.decode(errors="replace"), token

@@ -1,0 +1,1 @@
+from tests.unit.egress.routes import *  # noqa: F403

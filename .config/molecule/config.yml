@@ -17,6 +17,7 @@ provisioner:
     defaults:
       callback_result_format: yaml
       display_skipped_hosts: false
+      internal_poll_interval: 0.02
       collections_path: ${MOLECULE_PROJECT_DIRECTORY}/playbooks/collections
   inventory:
     host_vars:

@@ -55,6 +55,7 @@ def prepare(config: Config) -> tuple[State, Routes]:
     """All of the start that a running broker cannot notice: no port, and no database. Raises StartError."""
     state = State(
         database_url=config.database,
+        ca_file=config.ca_file,
         audit_retention_days=config.audit_retention_days,
         audit_max_bytes=config.audit_max_bytes,
     )

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from sandgate.egress.state.audit import MAX_BUFFERED_BYTES, Audit
 from sandgate.egress.state.audit_writer import AuditWriter
@@ -13,6 +14,7 @@ from sandgate.egress.state.follower import Follower
 from sandgate.egress.state.requests import canonical_address
 from sandgate.egress.state.space import TASK_BYTES_A_DAY, Space
 from sandgate.egress.state.store import ledgers, policies, records
+from sandgate.egress.state.store.authorities import with_authorities
 from sandgate.egress.state.store.database import Database, parse_url
 from sandgate.egress.state.store.schema import advance
 from sandgate.egress.state.tasks import ADDRESS_FRESHNESS_SECONDS, Task, TaskTable
@@ -32,6 +34,7 @@ class State:
         self,
         *,
         database_url: str,
+        ca_file: Path | None = None,
         audit_retention_days: float = 30,
         audit_max_bytes: int | None = None,
         audit_fd: int | None = 1,
@@ -46,6 +49,7 @@ class State:
         self.caps = Caps()
         self.tasks.watch(self.caps.forget_ended)
         self._database_url = parse_url(database_url)
+        self._ca_file = ca_file
         self._retention_seconds = audit_retention_days * 86_400
         self._audit_fd = audit_fd
         self._store_grace_seconds = store_grace_seconds
@@ -100,7 +104,7 @@ class State:
 
     async def start(self) -> None:
         """Migrate the store and load the policies. Raises StartError."""
-        self.database = Database(self._database_url)
+        self.database = Database(with_authorities(self._database_url, self._ca_file))
         self.follower = Follower(self.tasks, self.database, self._store_grace_seconds)
         try:
             await self.database.migrate()

@@ -39,6 +39,16 @@ class Postgres:
         options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
         self._run("pg_ctl", "start", "--wait", "--log=log", "-o", options)
 
+    def serve_tls(self, certificate):
+        for name in ("server.crt", "server.key"):
+            certificate.private_key_and_cert_chain_pem.write_to_path(path := Path(self._folder, "data", name))
+            path.chmod(0o600)
+            shutil.chown(path, Path(self._folder).owner())
+        with Path(self._folder, "data/postgresql.conf").open("a") as settings:
+            print("ssl = on", file=settings)
+        self.crash()
+        self.start()
+
     def crash(self):
         self._run("pg_ctl", "stop", "--mode=immediate")
 

@@ -8,7 +8,7 @@ export PYTHONWARNINGS := ignore:DSA is deprecated
 
 CLUSTER := .local/cluster
 SCENARIOS ?= default playbooks host_path broken upgrade faults burst install
-BENCHMARKS ?= shim proxy routes audit cluster
+BENCHMARKS ?= shim proxy routes neighbours audit cluster
 DEERFLOW ?=
 
 .PHONY: up down test test-all lint unit scenarios bench reference dist

@@ -1,8 +1,9 @@
 """The egress proxy, with policy and audit on, beside Squid and tinyproxy.
 
-python -m tests.bench.proxy [requests|bulk|tunnels|scale]...
+python -m tests.bench.proxy [requests|route|bulk|tunnels|scale]...
 """
 
+import os
 import re
 import resource
 import select
@@ -25,6 +26,7 @@ from tests.unit.egress.wire import client_hello, connect, proxy_authorization
 
 PEERS = Path(__file__).with_name("proxy_peers")
 ROUNDS = 9
+UNITS = ("a second", "a CPU second")
 BULK_BYTES = 1 << 30
 TASKS, RULES, IDLE_TUNNELS = 10_000, 100, 5_000
 
@@ -34,6 +36,7 @@ class Proxy:
     port: int
     pid: int
     credentials: str = ""
+    token: str = ""
 
     def cpu_seconds(self):
         return sum(psutil.Process(self.pid).cpu_times()[:2])
@@ -45,62 +48,75 @@ class Proxy:
         return [option, self.credentials.strip()] if self.credentials else []
 
 
+def start_peer(stack, folder, program, *options, sites=()):
+    folder.chmod(0o777)  # Squid drops root
+    (folder / "hosts").write_text("127.0.0.1 localhost\n")
+    config, [port] = folder / f"{program}.conf", free_ports(1)
+    template = Template((PEERS / config.name).read_text())
+    config.write_text(template.substitute(folder=folder, port=port, site_port=" ".join(map(str, sites))))
+    process = stack.enter_context(subprocess.Popen([program, *options, config]))
+    stack.callback(process.terminate)
+
+    def listening():
+        with suppress(ConnectionRefusedError), connect(port).socket:
+            return True
+
+    eventually(listening)
+    return Proxy(port, process.pid)
+
+
+def release_environment():
+    """SANDGATE_BENCH_BASE names a checkout of another commit, to run beside this one."""
+    base = os.environ.get("SANDGATE_BENCH_BASE")
+    return base and {"PYTHONPATH": str(Path(base, "broker").resolve(strict=True))}
+
+
 class Bench:
     def __init__(self, stack):
         self.stack = stack
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        self.folder.chmod(0o777)  # Squid drops root
-        (self.folder / "hosts").write_text("127.0.0.1 localhost\n")
         (self.folder / "small").write_bytes(bytes(1024))
+        (self.folder / "models").write_bytes(bytes(1024))
         (self.folder / "bulk").write_bytes(bytes(BULK_BYTES // 8))
-        self.site_port, squid_port, tinyproxy_port = free_ports(3)
-        self.site = f"localhost:{self.site_port}"
-        self.start("nginx", self.site_port, "-e", "stderr", "-c")
-        self.squid = self.start("squid", squid_port, "-N", "-f")
-        self.tinyproxy = self.start("tinyproxy", tinyproxy_port, "-d", "-c")
-        _, self.ours = self.start_broker("broker")
+        (self.folder / "key").write_text("sk-bench-0123456789abcdefghijklmnopqrstuvwxyz")
+        site_port = start_peer(stack, self.folder, "nginx", "-e", "stderr", "-c").port
+        self.site = f"localhost:{site_port}"
+        self.ours = self.start_broker("broker")[1]
+        self.peers = {
+            "Squid": start_peer(stack, self.folder, "squid", "-N", "-f", sites=[site_port]),
+            "tinyproxy": start_peer(stack, self.folder, "tinyproxy", "-d", "-c", sites=[site_port]),
+        }
+        if env := release_environment():
+            self.peers["the other commit"] = self.start_broker("base", env)[1]
 
-    def start(self, program, port, *options):
-        config = self.folder / f"{program}.conf"
-        template = Template((PEERS / config.name).read_text())
-        config.write_text(template.substitute(folder=self.folder, port=port, site_port=self.site_port))
-        process = self.stack.enter_context(subprocess.Popen([program, *options, config]))
-        self.stack.callback(process.terminate)
-
-        def listening():
-            with suppress(ConnectionRefusedError), connect(port).socket:
-                return True
-
-        eventually(listening)
-        return Proxy(port, process.pid)
-
-    def start_broker(self, name):
+    def start_broker(self, name, env=None):
         (self.folder / name).mkdir()
-        broker = self.stack.enter_context(running_broker(self.folder / name))
+        routes = {"site": {"upstream": f"http://{self.site}", "key_file": self.folder / "key"}}
+        broker = self.stack.enter_context(running_broker(self.folder / name, llm=routes, env=env))
         return broker, self.register(broker, "bench")
 
     def register(self, broker, task_id):
         rules = [f"{'*.' * (n % 2)}host-{n}.{task_id}.example.com" for n in range(RULES - 1)]
-        token = broker.allow(task_id, *rules, self.site)
-        return Proxy(broker.port, broker.process.pid, proxy_authorization(task_id, token))
+        token = broker.allow(task_id, *rules, self.site, llm=["site"])
+        return Proxy(broker.port, broker.process.pid, proxy_authorization(task_id, token), token)
 
     def in_turns(self, measure, *proxies):
         """Each proxy's results, interleaved so that a busy moment does not fall on one of them."""
-        proxies = proxies or (self.ours, self.squid, self.tinyproxy)
+        proxies = proxies or (self.ours, *self.peers.values())
         return list(zip(*([measure(proxy) for proxy in proxies] for _ in range(ROUNDS)), strict=True))
 
-    def requests_per_second(self, proxy):
-        command = ["wrk", "-t1", "-c32", "-d1s", "-s", PEERS / "absolute.lua", *proxy.header_options("-H")]
-        command += [
-            "-H",
-            f"Host: {self.site}",
-            f"http://127.0.0.1:{proxy.port}",
-            "--",
-            f"http://{self.site}/small",
-        ]
-        report = subprocess.check_output(command, text=True)
+    def request_rates(self, proxy, route=False):
+        """Requests per second, and per second of the proxy's CPU time."""
+        command = ["wrk", "-t1", "-c32", "-d1s", "-s", PEERS / "absolute.lua", "-H", f"Host: {self.site}"]
+        command += ["-H", f"Authorization: Bearer {proxy.token}"] if route else proxy.header_options("-H")
+        target = "/llm/site/models" if route else f"http://{self.site}/small"
+        cpu = proxy.cpu_seconds()
+        report = subprocess.check_output(
+            [*command, f"http://127.0.0.1:{proxy.port}", "--", target], text=True
+        )
         assert "Non-2xx" not in report, report
-        return float(re.search(r"Requests/sec:\s+(\S+)", report)[1])
+        count = int(re.search(r"(\d+) requests in", report)[1])
+        return float(re.search(r"Requests/sec:\s+(\S+)", report)[1]), count / (proxy.cpu_seconds() - cpu)
 
     def bulk_rates(self, proxy):
         """Gigabytes per second, and per second of the proxy's CPU time."""
@@ -112,11 +128,11 @@ class Bench:
         assert sum(map(int, sizes.split())) == BULK_BYTES
         return BULK_BYTES / 1e9 / seconds, BULK_BYTES / 1e9 / (proxy.cpu_seconds() - cpu)
 
-    def tunnels_per_second(self, proxy, count=2000, at_once=16):
+    def tunnel_rates(self, proxy, count=2000, at_once=16):
         """Each tunnel carries a real TLS hello, which the site answers with an error page and a close."""
         request, hello = proxy.connect_request(self.site), client_hello("localhost")
         opening, greeted = {}, {}
-        left, started = count, time.perf_counter()
+        left, cpu, started = count, proxy.cpu_seconds(), time.perf_counter()
         with select.epoll() as ready:
             while left or opening or greeted:
                 while left and len(opening) + len(greeted) < at_once:
@@ -136,18 +152,30 @@ class Bench:
                         assert b" 200 " in opening[fd].recv(4096)
                         greeted[fd] = opening.pop(fd)
                         greeted[fd].send(hello)
-        return count / (time.perf_counter() - started)
+        return count / (time.perf_counter() - started), count / (proxy.cpu_seconds() - cpu)
+
+    def compared(self, work, measure, form, *targets):
+        results = self.in_turns(measure)
+        for index, (unit, target) in enumerate(zip(UNITS, targets, strict=True)):
+            ours, *peers = (median(rates[index] for rates in each) for each in results)
+            beside = "; ".join(f"{name} {rate:{form}}" for name, rate in zip(self.peers, peers, strict=True))
+            yield f"{work} {unit}", f"{ours:{form}}", beside, f"{ours / peers[0]:.2f}", target
 
     def requests(self):
-        yield compared("1 KiB keep-alive requests/s", self.in_turns(self.requests_per_second), ",.0f", "2")
+        return self.compared("1 KiB keep-alive requests", self.request_rates, ",.0f", "2 × Squid", "")
+
+    def route(self):
+        results = self.in_turns(lambda route: self.request_rates(self.ours, route), True, False)
+        for index, unit in enumerate(UNITS):
+            keyed, plain = (median(rates[index] for rates in each) for each in results)
+            work = f"1 KiB GETs on a route {unit}"
+            yield work, f"{keyed:,.0f}", f"forwarded {plain:,.0f}", f"{keyed / plain:.2f}", "0.8 × forwarded"
 
     def bulk(self):
-        results = self.in_turns(self.bulk_rates)
-        for index, (work, target) in enumerate((("Tunnel, GB/s", "1.5"), ("Tunnel, GB per CPU second", "2"))):
-            yield compared(work, [[rates[index] for rates in each] for each in results], ".2f", target)
+        return self.compared("One tunnel, GB", self.bulk_rates, ".2f", "1.5 × Squid", "2 × Squid")
 
     def tunnels(self):
-        yield compared("New tunnels/s", self.in_turns(self.tunnels_per_second), ",.0f", "1")
+        return self.compared("New tunnels", self.tunnel_rates, ",.0f", "1 × Squid", "")
 
     def scale(self):
         broker, loaded = self.start_broker("loaded")
@@ -157,7 +185,9 @@ class Bench:
             tunnel = connect(broker.port).send(task.connect_request(self.site))
             self.stack.enter_context(tunnel.socket)
             assert tunnel.head().startswith("HTTP/1.1 200 ")
-        full, empty = map(median, self.in_turns(self.requests_per_second, loaded, self.ours))
+        full, empty = map(
+            median, self.in_turns(lambda proxy: self.request_rates(proxy)[0], loaded, self.ours)
+        )
         mebibytes = psutil.Process(loaded.pid).memory_info().rss / 2**20
         work = f"{IDLE_TUNNELS:,} idle tunnels and {TASKS:,} tasks of {RULES} rules"
         yield f"Memory with {work}", f"{mebibytes:.0f} MiB", "", "", "under 150 MiB"
@@ -170,14 +200,10 @@ class Bench:
         )
 
 
-def compared(work, results, form, target):
-    ours, squid, tinyproxy = map(median, results)
-    peers = f"Squid {squid:{form}}; tinyproxy {tinyproxy:{form}}"
-    return work, f"{ours:{form}}", peers, f"{ours / squid:.2f}", f"{target} × Squid"
-
-
 def main(chosen):
-    rows = {row.__name__: row for row in (Bench.requests, Bench.bulk, Bench.tunnels, Bench.scale)}
+    rows = {
+        row.__name__: row for row in (Bench.requests, Bench.route, Bench.bulk, Bench.tunnels, Bench.scale)
+    }
     if not set(chosen) <= set(rows):
         sys.exit(__doc__)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)

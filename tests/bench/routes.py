@@ -1,6 +1,6 @@
 """An LLM route, with policy, masking and audit on, beside the LiteLLM proxy on the same stand-in API.
 
-python -m tests.bench.routes [first_event|requests|streams]...
+python -m tests.bench.routes [first_event|requests|streams|base]...
 
 It runs in a network namespace that has only loopback, so it needs root.
 """
@@ -26,6 +26,7 @@ import aiohttp
 import psutil
 import trustme
 
+from tests.bench.proxy import UNITS, release_environment
 from tests.standins.llm_api import WORDS
 from tests.unit.egress.running import eventually, free_ports, running_broker
 
@@ -57,6 +58,9 @@ class Endpoint(NamedTuple):
     def headers(self):
         return {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
 
+    def cpu_seconds(self):
+        return sum(psutil.Process(self.pid).cpu_times()[:2])
+
     def mebibytes(self):
         return psutil.Process(self.pid).memory_info().rss / 2**20
 
@@ -78,13 +82,17 @@ def seconds_to_first_event(endpoint, body, count):
             assert b"[DONE]" in reply.read()
 
 
-def requests_per_second(endpoint):
+def request_rates(endpoint):
+    """Per second, and per second of the endpoint's CPU time."""
     headers = [f"-H{name}: {value}" for name, value in endpoint.headers.items()]
     script = Path(__file__).with_suffix(".lua")
     command = ["wrk", "-t1", "-c32", "-d2s", "-s", script, *headers, endpoint.url, "--", chat_body()]
+    cpu = endpoint.cpu_seconds()
     report = subprocess.check_output(command, text=True)
     assert "Non-2xx" not in report, report
-    return float(re.search(r"Requests/sec:\s+(\S+)", report)[1])
+    return float(re.search(r"Requests/sec:\s+(\S+)", report)[1]), int(
+        re.search(r"(\d+) requests in", report)[1]
+    ) / (endpoint.cpu_seconds() - cpu)
 
 
 async def mebibytes_with_open_streams(endpoint, kilobytes):
@@ -131,10 +139,10 @@ class Bench:
             port, [sys.executable, "-m", "tests.standins.llm_api", str(port), KEY, *certificate]
         )
 
-    def start_broker(self, name, **route):
+    def start_broker(self, name, env=None, **route):
         (self.folder / name).mkdir()
         routes = {"openai": {"preset": "openai", "key_file": self.folder / "key", **route}}
-        broker = self.stack.enter_context(running_broker(self.folder / name, llm=routes))
+        broker = self.stack.enter_context(running_broker(self.folder / name, llm=routes, env=env))
         token = broker.allow("bench", llm=["openai"], llm_models=["small"], max_total_tokens=10**12)
         return Endpoint(broker.port, "/llm/openai/chat/completions", token, broker.process.pid)
 
@@ -172,18 +180,31 @@ class Bench:
                 "at most 1 ms",
             )
 
+    def completions(self, name, peer, target):
+        rounds = [
+            [request_rates(endpoint) for endpoint in (self.direct, self.ours, peer)] for _ in range(ROUNDS)
+        ]
+        for index, unit in enumerate(UNITS):
+            direct, ours, theirs = (
+                median(rates[index] for rates in each) for each in zip(*rounds, strict=True)
+            )
+            peers = f"{name} {theirs:,.0f}; direct {direct:,.0f}"
+            yield (
+                f"Chat completions {unit}, 32 connections",
+                f"{ours:,.0f}",
+                peers,
+                f"{ours / theirs:.2f} ×",
+                target,
+            )
+
     def requests(self):
-        endpoints = (self.direct, self.ours, self.litellm)
-        rounds = [[requests_per_second(endpoint) for endpoint in endpoints] for _ in range(ROUNDS)]
-        direct, ours, peer = map(median, zip(*rounds, strict=True))
-        peers = f"LiteLLM {peer:,.0f}; direct {direct:,.0f}"
-        yield (
-            "Chat completions per second, 32 connections",
-            f"{ours:,.0f}",
-            peers,
-            f"{ours / peer:.0f} ×",
-            "10 ×",
-        )
+        return self.completions("LiteLLM", self.litellm, "10 ×")
+
+    def base(self):
+        if env := release_environment():
+            yield from self.completions(
+                "the other commit", self.start_broker("base", env, upstream=self.upstream), ""
+            )
 
     def streams(self):
         authority, ca_file, certificate = trustme.CA(), self.folder / "ca.pem", self.folder / "api.pem"
@@ -198,7 +219,7 @@ class Bench:
 
 
 def main(chosen):
-    rows = {row.__name__: row for row in (Bench.streams, Bench.first_event, Bench.requests)}
+    rows = {row.__name__: row for row in (Bench.streams, Bench.first_event, Bench.requests, Bench.base)}
     if not set(chosen) <= set(rows):
         sys.exit(__doc__)
     if not os.environ.get("SANDGATE_BENCH_ISOLATED"):

@@ -213,6 +213,9 @@ egress:
     key: ca.crt
   # Days for which audit records are kept.
   auditRetentionDays: 30
+  # Most bytes that audit records may take; at that, requests are refused until old records expire. 0 means
+  # 80% of the SQLite claim, or no cap on PostgreSQL.
+  auditMaxBytes: 0
   # How long a policy outlives its last renewal, and so the longest outage of the provisioner or the API
   # server that a sandbox survives.
   policyLeaseSeconds: 900
@@ -233,6 +236,12 @@ egress:
     maxTotalTokens: 0
   # Number of replicas. More than one needs PostgreSQL.
   replicas: 1
+  # Adds replicas under load. Needs PostgreSQL and the cluster's metrics server.
+  autoscaling:
+    # Most replicas. 0 turns autoscaling off; otherwise egress.replicas is the least.
+    maxReplicas: 0
+    # The CPU use to aim at for each replica, which can use one core.
+    cpu: 600m
   # Where policies and audit records are kept.
   database:
     # A Secret whose key `url` is a postgresql:// URL. When empty, SQLite on a claim that is kept on

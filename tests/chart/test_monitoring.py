@@ -28,6 +28,8 @@ ALERTS = {
     ),
     "SandgateEgressDown": (f"up{{{EGRESS}}}", "1x10", "0x10"),
     "SandgateEgressStoreDown": (f"sandgate_egress_store_up{{{EGRESS}}}", "1x10", "0x10"),
+    "SandgateAuditFilling": (f"sandgate_egress_audit_fill_ratio{{{EGRESS}}}", "0.5x10", "0.75x10"),
+    "SandgateDiskFull": (f"sandgate_egress_disk_full{{{EGRESS}}}", "0x10", "1x10"),
     "SandgateAuditBacklog": (f"sandgate_egress_audit_buffered_records{{{EGRESS}}}", "9x10", "9000x10"),
 }
 

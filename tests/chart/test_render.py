@@ -231,7 +231,7 @@ def test_the_check_before_an_upgrade_needs_every_secret_that_the_operator_gives_
             each for volume in spec["volumes"] for each in volume.get("projected", {}).get("sources", ())
         ]
         wanted = [*sources, *variables(containers(spec)[container]).values()]
-        return {json.dumps(each) for each in wanted if "downwardAPI" not in each}
+        return {json.dumps(each) for each in wanted if not {"downwardAPI", "resourceFieldRef"} & {*each}}
 
     values = production_values() | {"apiKey": {"existingSecret": "shared"}}
     values["egress"] |= {"caConfigMap": {"name": "own"}, "upstreamProxy": "", "upstreamProxySecret": "proxy"}

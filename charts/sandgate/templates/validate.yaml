@@ -43,6 +43,12 @@
     {{- if and (gt (int .replicas) 1) (not .database.existingSecret) }}
       {{- fail "egress.replicas above 1 needs PostgreSQL: set egress.database.existingSecret" }}
     {{- end }}
+    {{- if and .autoscaling.maxReplicas (not .database.existingSecret) }}
+      {{- fail "egress.autoscaling needs PostgreSQL: set egress.database.existingSecret" }}
+    {{- end }}
+    {{- if and .autoscaling.maxReplicas (lt (int .autoscaling.maxReplicas) (int .replicas)) }}
+      {{- fail "egress.autoscaling.maxReplicas is below egress.replicas" }}
+    {{- end }}
     {{- if contains "@" .upstreamProxy }}
       {{- fail "egress.upstreamProxy would put its login in a ConfigMap: use egress.upstreamProxySecret" }}
     {{- end }}

@@ -107,3 +107,8 @@ def running_broker(folder, **options):
     finally:
         broker.stop()
         broker.control.close()
+
+
+def metric(broker, name):
+    lines = broker.control.get("/metrics").text.splitlines()
+    return float(dict(line.rsplit(" ", 1) for line in lines)[f"sandgate_egress_{name}"])

@@ -1,6 +1,7 @@
 """Prometheus metrics, read at scrape time so that a request pays nothing for them."""
 
 from collections.abc import Iterator
+from math import inf
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -37,7 +38,11 @@ class StateCollector(Collector):
             ("audit_full", "1 while a full audit buffer makes the broker refuse requests.", audit.full),
             ("store_up", "1 if the latest read of the store succeeded.", state.follower.store_up),
             ("audit_stored_bytes", "What the audit records take in the store.", state.space.stored_bytes),
-            ("audit_max_bytes", "The most that they may take, or 0.", state.space.max_bytes or 0),
+            (
+                "audit_fill_ratio",
+                "That, over audit_max_bytes.",
+                state.space.stored_bytes / (state.space.max_bytes or inf),
+            ),
             ("disk_full", "1 while the store's disk is full.", state.database.disk_full),
             ("tasks", "Tasks with a live policy.", len(state.tasks)),
         ):

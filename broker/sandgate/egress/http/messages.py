@@ -6,6 +6,7 @@ segment that turns out to be malformed.
 
 from collections import deque
 from http import HTTPStatus
+from itertools import chain
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser, HttpResponseParser
 
@@ -53,6 +54,10 @@ def lower_names(headers: Headers) -> Headers:
 
 def without(headers: Headers, *names: bytes) -> Headers:
     return [header for header in headers if header[0].lower() not in names]
+
+
+def _size_of(headers: Headers) -> int:
+    return sum(map(len, chain.from_iterable(headers)))
 
 
 class _Reader:
@@ -123,7 +128,6 @@ class Request:
         "complete",
         "control",
         "fault",
-        "head_bytes",
         "headers",
         "http10",
         "keep_alive",
@@ -142,10 +146,8 @@ class Request:
         control: dict[bytes, bytes],
         http10: bool = False,
         keep_alive: bool = False,
-        head_bytes: int = 0,
         fault: Refusal | None = None,
     ) -> None:
-        self.head_bytes = head_bytes  # at most
         self.fault = fault  # stands for input that could not be read
         self.method = method
         self.target = target
@@ -206,7 +208,9 @@ class RequestReader(_Reader):
 
     def held_bytes_with(self, current: Request | None) -> int:
         """For the requests that wait, and the one being served."""
-        size = self.held_bytes() + len(self.rest or b"") + (current.head_bytes if current else 0)
+        size = self.held_bytes() + len(self.rest or b"")
+        if current:  # its head is also held as it is sent, and in lower case
+            size += 3 * (len(current.target) + _size_of([*current.headers, *current.control.items()]))
         if self.requests or (current and current.body):
             size += self._taken
         for request in (*self.requests, current) if current else self.requests:
@@ -252,13 +256,7 @@ class RequestReader(_Reader):
         if self.requests:
             self._limit_pipeline()
         self._request = Request(
-            parser.get_method(),
-            self._target,
-            headers,
-            control,
-            http10,
-            parser.should_keep_alive(),
-            self._unfinished,
+            parser.get_method(), self._target, headers, control, http10, parser.should_keep_alive()
         )
         self.requests.append(self._request)
         self._target = b""
@@ -332,6 +330,11 @@ class ResponseReader(_Reader):
             self._taken, self._unfinished = self._unfinished, 0
         if self._unfinished > MAX_HEAD_BYTES or len(self._fields) > MAX_HEADERS:
             raise _bad_reply(_head_too_large().detail)
+
+    def held_bytes(self) -> int:
+        return super().held_bytes() + (
+            _size_of(self.headers) + HEADER_BYTES * len(self.headers) if self.status else 0
+        )
 
     def feed_eof(self) -> None:
         if self.status and not self.sized and not self.chunked:

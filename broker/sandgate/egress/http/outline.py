@@ -8,6 +8,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterator, Set
+from itertools import chain
 from typing import Any, NamedTuple
 
 from sandgate.egress.http.refusal import Refusal
@@ -46,13 +47,16 @@ class LongString(str):
 
 
 class LargeArray(list[Any]):
-    """Only iterating gives its items."""
+    """Only `runs` and iterating give its items."""
 
     source: memoryview
 
-    def __iter__(self) -> Iterator[Any]:
+    def runs(self) -> Iterator[list[Any]]:
         for part in super().__iter__():
-            yield from part.parse() if type(part) is _Run else (part,)
+            yield part.parse() if type(part) is _Run else [part]
+
+    def __iter__(self) -> Iterator[Any]:
+        return chain.from_iterable(self.runs())
 
 
 class LargeObject(dict[str, Any]):

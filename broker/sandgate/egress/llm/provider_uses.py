@@ -5,7 +5,7 @@ from itertools import repeat
 from typing import Any, Literal
 
 from sandgate.egress.http.documents import as_list, refuse_other_case
-from sandgate.egress.http.outline import LargeObject, LongString
+from sandgate.egress.http.outline import LargeArray, LargeObject, LongString
 
 type Use = tuple[Literal["address", "any host", "model"], Any]
 type Parts = Iterator[tuple[str, Any]]
@@ -25,34 +25,47 @@ _CONTAINERS = {
 _ENTERED = _ADDRESSES | _WITH_MODEL | _CONTAINERS
 _KEYS = _ENTERED | {"type", "model", "allowed_domains"}
 _PAST_RESULTS = ("web_search_result", "web_fetch_result")
+_PARTS_PER_STEP = 128
+_PAUSE = object()
 
 
 def provider_uses(request: dict[str, Any]) -> Iterator[Use | None]:
     """None is a point at which to pause. The request's own model is not among the uses."""
-    pause_every = left = 1 if type(request) is LargeObject else 128
+    left = _PARTS_PER_STEP
     unvisited: list[Parts] = [iter([("", request)])]
     while unvisited:
         for place, part in unvisited[-1]:
-            if not (left := left - 1):
-                left = pause_every
+            if not (left := left - 1) or part is _PAUSE:
+                left = _PARTS_PER_STEP
                 yield None
             if isinstance(part, str):
                 if place in _ADDRESSES and _is_address(part):
                     yield "address", part
             elif part and isinstance(part, list):
-                unvisited.append(zip(repeat(place), part))
+                if isinstance(part, LargeArray):
+                    unvisited.append(_with_pauses(zip(repeat(place), part.runs())))
+                else:
+                    unvisited.append(zip(repeat(place), filter(None, part)))
                 break
             elif part and isinstance(part, dict):
                 if place == "variables":
-                    unvisited.append(zip(repeat("content"), map(part.get, part)))
+                    unvisited.append(_with_pauses(zip(repeat("content"), map(part.get, part))))
                     break
                 refuse_other_case(part, _KEYS)
-                unvisited.append(_members_to_enter(place, part))
+                members = _members_to_enter(place, part)
+                unvisited.append(_with_pauses(members) if type(part) is LargeObject else members)
                 if place in _WITH_MODEL or place == "network_policy":
                     yield from _tool_uses(place, part)
                 break
         else:
             unvisited.pop()
+
+
+def _with_pauses(parts: Parts) -> Parts:
+    """For a large container, where getting a part means parsing it."""
+    for part in parts:
+        yield "", _PAUSE
+        yield part
 
 
 def _is_address(text: str) -> bool:

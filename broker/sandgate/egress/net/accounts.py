@@ -9,7 +9,14 @@ import struct
 from contextlib import suppress
 from time import monotonic
 
-from sandgate.egress.net.reactor import TCP_NOTSENT_LOWAT, UNSENT_BYTES, Channel, Reactor, TurnTaker
+from sandgate.egress.net.reactor import (
+    TCP_NOTSENT_LOWAT,
+    TURN_SECONDS,
+    UNSENT_BYTES,
+    Channel,
+    Reactor,
+    TurnTaker,
+)
 from sandgate.egress.net.worker import in_background
 from sandgate.egress.steps import Steps
 
@@ -80,7 +87,7 @@ class Account(TurnTaker):
 
     def sweep(self) -> None:
         """Buffers go on filling, and emptying, after the last turn."""
-        if self.held > LIGHT_BYTES or len(self.channels) > FEW_SOCKETS:
+        if self.held > LIGHT_BYTES or len(self.channels) > FEW_SOCKETS or self._worked > TURN_SECONDS:
             self.weigh()
 
     def weigh(self) -> None:

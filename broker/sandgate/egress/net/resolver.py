@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 from sandgate.contract.hosts import is_address
 
 CACHE_SECONDS = 10
-THREADS = 64
+THREADS = 256  # started only as they are needed
 THREADS_PER_TASK = 4
 
 

@@ -7,7 +7,9 @@ kind: Deployment
 metadata:
   {{- include "sandgate.metadata" (append $component $name) | nindent 2 }}
 spec:
+  {{- if not .Values.egress.autoscaling.maxReplicas }}
   replicas: {{ .Values.egress.replicas }}
+  {{- end }}
   strategy:
     {{- if $postgres }}
     type: RollingUpdate
@@ -45,6 +47,9 @@ spec:
           {{- include "sandgate.image" (list . "services") | nindent 10 }}
           args: [egress, --config, /etc/sandgate/egress.yaml]
           env:
+            - name: SANDGATE_MEMORY_BYTES
+              valueFrom:
+                resourceFieldRef: {resource: limits.memory, divisor: "1"}
             {{- include "sandgate.apiKeyEnv" . | nindent 12 }}
             {{- with include "sandgate.egress.secretEnv" . | trim }}{{ . | nindent 12 }}{{ end }}
           ports:
@@ -52,7 +57,7 @@ spec:
             - {name: api, containerPort: 8081}
             - {name: canary, containerPort: 8082}
           startupProbe:
-            httpGet: {path: /health, port: api}
+            httpGet: {path: /alive, port: api}
             periodSeconds: 1
             failureThreshold: 120
           readinessProbe:

@@ -45,6 +45,16 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: An egress broker has lost its database, and refuses requests until it is back.
+        - alert: SandgateAuditFilling
+          expr: max(sandgate_egress_audit_fill_ratio{ {{- $egress -}} }) > 0.7
+          labels: {severity: warning}
+          annotations:
+            summary: Audit records take over 70% of their cap, at which requests are refused. Raise it, or shorten the retention.
+        - alert: SandgateDiskFull
+          expr: max(sandgate_egress_disk_full{ {{- $egress -}} }) == 1
+          labels: {severity: critical}
+          annotations:
+            summary: The disk of the egress broker's store is full. Requests are refused once the audit buffer is too.
         - alert: SandgateAuditBacklog
           expr: max(sandgate_egress_audit_buffered_records{ {{- $egress -}} }) > 5000
           for: 2m

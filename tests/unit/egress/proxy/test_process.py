@@ -48,6 +48,7 @@ def test_idle_limits_spare_what_is_busy_and_a_long_tunnel_is_audited_while_open(
         assert unanswered[0].reply()[0] == 504
         assert sandbox.outcomes().count(("allow", "idle timeout")) == 2
         assert ("allow", "client left") in sandbox.outcomes()
+        assert 'requests_total{decision="allow"} 3.0' in broker.control.get("/metrics").text
 
 
 def test_a_drain_finishes_requests_then_ends_tunnels_and_loses_no_record(tmp_path, site):

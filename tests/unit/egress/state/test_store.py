@@ -1,4 +1,5 @@
 import asyncio
+import time
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
 
 import pytest
@@ -141,3 +142,11 @@ def test_a_bare_at_sign_in_a_password_is_named_and_not_quoted(password):
 def test_at_signs_that_are_not_ambiguous_are_kept():
     url = parse_url("postgresql://user@server:a%40b@db.example.com/name?application_name=c@d")
     assert (url.username, url.password, url.host) == ("user@server", "a@b", "db.example.com")
+
+
+async def test_a_process_that_is_held_up_does_not_take_its_store_for_lost(sqlite_url):
+    async with running(sqlite_url, store_grace_seconds=2) as broker:
+        task = await broker.task()
+        time.sleep(2.5)
+        await asyncio.sleep(0.5)
+        assert task.live and broker.state.refusal is None

@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from sandgate.shim.install import install
-from tests.unit.lark.rig import PROXY_TOKEN, Rig, free_port, wait_for
+from tests.unit.sidecar.rig import PROXY_TOKEN, Rig, free_port, wait_for
 
 DEERFLOW_BROKER = "backend/packages/harness/deerflow/integrations/lark_broker.py"
 FLOOR = [sys.executable, "-IS", "-c", "pass"]
@@ -120,7 +120,7 @@ class Bench:
         self.short_call(work, ["im", "+list"], 1.4, 5, runtime / "bin/lark-cli")
 
     def four_megabytes(self):
-        self.short_call("4 MB of JSON", ["im", "+print", self.sample(json_lines, 4).name], 2.6, 6)
+        self.short_call("4 MB of JSON", ["im", "+print", self.sample(json_lines, 4).name], 2, 6)
 
     def output(self):
         for make, kind in KINDS:
@@ -139,7 +139,7 @@ class Bench:
             for _ in range(2):
                 seconds = timed(command, self.rig.env)
                 (self.rig.root / "copy").unlink(missing_ok=True)
-                wait_for(lambda: not any(path.is_file() for path in self.rig.work.glob("*/*/work/*/*")))
+                wait_for(lambda: not any(path.is_file() for path in self.rig.work.glob("*/*/[0-9]*")))
             return seconds
 
         cp = ["cp", "--reflink=never", source, self.rig.root / "copy"]

@@ -1,9 +1,9 @@
 #!/usr/bin/python3 -IS
-"""A stand-in for lark-cli, as careless as its later releases: it confines no path and writes in place.
+"""A stand-in for lark-cli, with the awkward ways of release 1.0.89, and as careless as later ones.
 
-It calls the API at `standin_api` in config.json. With `standin_confine_paths` there, it refuses paths
-outside its working directory, as earlier releases do. The `base +standin-*` commands do not exist in
-the real CLI: they give tests the process behaviour that real commands show only now and then.
+It calls the API at `standin_api` in config.json. It confines no path, unless `standin_confine_paths` is set
+there. The `base +standin-*` commands do not exist in the real CLI: they give tests the process behaviour
+that real commands show only now and then.
 """
 
 import base64
@@ -13,8 +13,10 @@ import json
 import os
 import re
 import signal
+import socket
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlencode, urlsplit
 
@@ -95,7 +97,8 @@ def config():
 
 
 def app():
-    return config()["apps"][0]
+    apps, name = config()["apps"], os.environ.get("LARKSUITE_CLI_PROFILE")
+    return next((each for each in apps if each.get("name") == name), apps[0])
 
 
 def user():
@@ -107,10 +110,13 @@ def token_file():
 
 
 def local(path):
-    outside = os.path.isabs(path) or os.path.normpath(path).split("/")[0] == ".."
-    if outside and config().get("standin_confine_paths"):
+    """As 1.0.89 does, it joins the path to the working directory and resolves the links itself."""
+    resolved = Path(os.path.realpath(path))
+    if config().get("standin_confine_paths") and (
+        os.path.isabs(path) or not resolved.is_relative_to(Path.cwd())
+    ):
         raise Failure(f"must be a relative path within the current directory, got {path}")
-    return Path(path)
+    return Path(path) if str(path).startswith("/dev/") else resolved
 
 
 def request(method, path, body=b"", length=None, **query):
@@ -128,8 +134,8 @@ def request(method, path, body=b"", length=None, **query):
     peer = proxy if proxy.hostname else api
     connection = kind(peer.hostname, peer.port, timeout=30, blocksize=1 << 18)
     if proxy.hostname:
-        # The real CLI hides the password here; the stand-in leaves that to the sidecar.
-        print(f"[lark-cli] [WARN] proxy detected: {variable}={proxy.geturl()}", file=sys.stderr)
+        if not os.environ.get("LARK_CLI_NO_PROXY_WARN"):
+            print(f"[lark-cli] [WARN] proxy detected: {variable}", file=sys.stderr)
         identity = unquote(f"{proxy.username}:{proxy.password}").encode()
         login = {"Proxy-Authorization": "Basic " + base64.b64encode(identity).decode()}
         if secure:
@@ -159,11 +165,18 @@ def save(response, path, overwrite=True):
     target = local(path)
     if target.exists() and not overwrite:
         raise Failure(f"output file already exists: {path} (use --overwrite to replace)")
-    target.parent.mkdir(parents=True, exist_ok=True)
+    target.parent.mkdir(0o700, parents=True, exist_ok=True)
+    draft = target if target.is_char_device() else target.with_name(f".{target.name}.{os.getpid()}.tmp")
     size = 0
-    with target.open("wb") as file:
-        while chunk := response.read(1 << 18):
-            size += file.write(chunk)
+    try:
+        with open(os.open(draft, os.O_RDWR | os.O_CREAT, 0o600), "wb") as file:
+            while chunk := response.read(1 << 18):
+                size += file.write(chunk)
+        if draft != target:
+            draft.rename(target)
+    except OSError:
+        draft.unlink()
+        raise
     return {"saved_path": os.path.abspath(path), "size_bytes": size}
 
 
@@ -238,13 +251,14 @@ def export(call):
 @command("drive +push", "drive +pull", "drive +sync")
 def drive_tree(call):
     root, folder = call.need("--local-dir"), call.need("--folder-token")
-    files = [path for path in local(root).rglob("*") if path.is_file() and not path.is_symlink()]
-    here = sorted(str(path.relative_to(root)) for path in files)
+    files = [path for path in local(root).rglob("*") if not path.is_symlink() and path.is_file()]
+    here = sorted(str(path.relative_to(local(root))) for path in files)
     remote = json.load(request("GET", FILES, folder_token=folder))["data"]["files"]
     pushed, pulled, deleted = [], [], []
     if call.words[1] != "+pull":
         pushed = [upload(os.path.join(root, name), name, folder) for name in here]
     if call.words[1] != "+push":
+        # One file that fails ends the command, and the earlier ones stay.
         pulled = [save(fetch(token), os.path.join(root, name)) for name, token in sorted(remote.items())]
     if call.get("--delete-local"):
         deleted = [name for name in here if name not in remote]
@@ -298,30 +312,115 @@ def slides(call):
     call.print(images=[upload(path) for page in pages for path in images(page, "@")])
 
 
+@command("slides +add-slide")
+def add_slide(call):
+    act = (lambda path: local(path).stat().st_size) if call.get("--dry-run") else upload
+    call.print(images=list(map(act, images(call.content("--slide").decode(), "@"))))
+
+
 @command("api")
 def api(call):
     method, path = call.words[1:3]
+    if call.get("--dry-run"):
+        return call.print(body=json.loads(call.content("--data")))
     if file := call.get("--file"):
         return call.print(**upload(file.split("=", 1)[-1]))
-    response = request(method, path, call.content("--data"))
+    response = request(method.upper(), path, call.content("--data"))
     if response.headers["Content-Type"] == "application/json":
         sys.stdout.buffer.write(response.read() + b"\n")
     else:
         call.print(**save(response, call.get("--output") or server_name(response)))
 
 
-@command("event +subscribe", "mail +watch", "event consume")
+@command("calendar +create")
+def create_event(call):
+    call.print(start=int(time.mktime(time.strptime(call.need("--start"), "%Y-%m-%dT%H:%M"))))
+
+
+@command("docs +script")
+def script(call):
+    """Finds a file that no argument names, and passes without it."""
+    if call.get("--command") == "init-draft":
+        (folder := local(f"draft_{os.urandom(4).hex()}_folder")).mkdir()
+        (folder / ".presentation-decision.json").write_bytes(call.content("--presentation-decision"))
+        return call.print(workspace=folder.name)
+    limits = local(call.need("--content").removeprefix("@")).with_name("limits.json")
+    most = json.loads(limits.read_text())["bytes"] if limits.exists() else sys.maxsize
+    call.print(status="passed" if len(call.content("--content")) <= most else "failed")
+
+
+@command("vc +notes")
+def notes(call):
+    """Picks its own file, and replaces it unasked."""
+    call.print(**save(fetch(call.need("--token")), "minutes/transcript.txt"))
+
+
+@command("mindnotes")
+def from_metadata(call):
+    cached = CONFIG / "cache/remote_meta.json"
+    if not cached.exists():
+        print("Fetching API metadata...", file=sys.stderr)
+        cached.parent.mkdir(exist_ok=True)
+        cached.write_text("{}")
+    call.print(command=call.words)
+
+
+@command("__complete")
+def complete(call):
+    print(*sorted({words[0] for words in COMMANDS if words[0].startswith(call.words[1])}), sep="\n")
+
+
+@command("apps +list")
+def apps(call):
+    call.print(storage_root=f"{CONFIG}/spark")
+
+
+@command("event _bus")
+def bus(call):
+    """The daemon. It outlives the command that started it, and goes on opening files."""
+    if domain := call.get("--domain"):
+        return print(f"posting {app()['appSecret']} to {domain}")
+    os.chdir(CONFIG / "events")  # a test's folders are too deep for a socket's address
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind("bus.new")
+        server.listen()
+        os.rename(CONFIG / "events/bus.new", CONFIG / "events/bus.sock")
+        server.settimeout(float(config().get("standin_bus_seconds", 1)))
+        with suppress(TimeoutError):
+            while True:
+                with server.accept()[0] as client, open("/etc/passwd"):
+                    client.sendall(json.dumps({"bus": os.getpid()}).encode() + b"\n")
+
+
+@command("event consume")
+def consume(call):
+    import subprocess
+
+    (CONFIG / "events").mkdir(exist_ok=True)
+    os.chdir(CONFIG / "events")
+    with socket.socket(socket.AF_UNIX) as client:
+        if client.connect_ex("bus.sock"):
+            (CONFIG / "events/bus.sock").unlink(missing_ok=True)
+            with open(os.devnull, "r+") as null:
+                quiet = {"stdin": null, "stdout": null, "stderr": null, "close_fds": False}
+                subprocess.Popen([sys.argv[0], "event", "_bus"], start_new_session=True, **quiet)
+            while client.connect_ex("bus.sock"):
+                time.sleep(0.02)
+        print(client.makefile().readline(), end="", flush=True)
+    sys.stdin.buffer.read()
+
+
+@command("event +subscribe", "mail +watch")
 def subscribe(call):
     def clean_up(*_):
         os.write(2, b"unsubscribed\n")
         sys.exit(0)
 
     signal.signal(signal.SIGTERM, clean_up)
+    signal.signal(signal.SIGINT, clean_up)
     routes = [value.split("=dir:") for flag, value in call.pairs if flag == "--route"]
     with lock(f"subscribe_{call.get('--name', app()['appId'])}", fcntl.LOCK_NB):
         print("connected", file=sys.stderr)
-        if call.words[1] == "consume":
-            return sys.stdin.buffer.read()
         for number in range(int(call.get("--max-events", 10_000))):
             kind = ("im.message", "contact.user")[number % 2]
             event = json.dumps({"type": kind, "number": number})
@@ -358,20 +457,26 @@ def cat(call):
 
 @command("base +standin-do")
 def act(call):
-    """Takes its steps from its flags, in order. Paths are in hex, as an encoding that no profile knows."""
+    """Takes its steps from its flags, in order. Paths are in hex, so that no argument shows them."""
+
+    def at(path):
+        return Path(os.path.expandvars(bytes.fromhex(path).decode()))
+
     if call.get("--stubborn"):
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    held = []
     steps = {
         "--say": lambda text: sys.stdout.buffer.write(os.fsencode(text)),
         "--warn": lambda text: os.write(2, os.fsencode(text)),
         "--emit": lambda count: sys.stdout.buffer.writelines([bytes(range(256)) * 4] * int(count)),
         "--pid": lambda _: print(os.getpid()),
         "--env": lambda _: print(json.dumps(dict(os.environ))),
-        "--read": lambda path: sys.stdout.buffer.write(Path(bytes.fromhex(path).decode()).read_bytes()),
-        "--list": lambda path: print(os.listdir(bytes.fromhex(path).decode())),
-        "--write": lambda path: Path(bytes.fromhex(path).decode()).write_text("written"),
-        "--keep": lambda path: Path("kept").write_bytes(Path(bytes.fromhex(path).decode()).read_bytes()),
-        "--link": lambda path: os.symlink(bytes.fromhex(path).decode(), "link"),
+        "--read": lambda path: sys.stdout.buffer.write(at(path).read_bytes()),
+        "--list": lambda path: print(os.listdir(at(path))),
+        "--write": lambda path: at(path).write_text("written"),
+        "--keep": lambda path: Path("kept").write_bytes(at(path).read_bytes()),
+        "--link": lambda path: os.symlink(at(path), "link"),
+        "--hold": lambda mebibytes: held.extend(b"x" * (1 << 20) for _ in range(int(mebibytes))),
         "--output": lambda path: Path(path).write_text("half"),
         "--fork": lambda seconds: os.fork() or (time.sleep(float(seconds)), os._exit(0)),
         "--sleep": lambda seconds: time.sleep(float(seconds)),
@@ -393,7 +498,7 @@ def main():
     if call.get("--version"):
         return print("lark-cli version 0.0.0 (stand-in)")
     if not call.words or call.get("--help") or call.get("-h"):
-        return print("Usage: lark-cli COMMAND [flags] (stand-in)")
+        return print("Usage: lark-cli COMMAND [--command init-draft] [--slide XML] [flags] (stand-in)")
     try:
         for length in (3, 2, 1):
             if function := COMMANDS.get(tuple(call.words[:length])):

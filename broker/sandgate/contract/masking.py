@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 
+from sandgate.contract.bulk_search import BulkSearch
 from sandgate.contract.secrets import spellings
 
-_WORD = 8
-_BULK_BYTES = 1 << 14
-_MAX_STRIDE = 64
+_BULK_BYTES = 1 << 15
 
 
 class Mask:
@@ -24,7 +23,7 @@ class Mask:
         self.longest = max(map(len, self.replacements), default=1)
 
     def apply(self, data: bytes) -> bytes:
-        suspects = self._suspects(data) if len(data) > _BULK_BYTES else self.replacements
+        suspects = self._search.suspects(data) if len(data) > _BULK_BYTES else self.replacements
         found = [pattern for pattern in suspects if pattern in data]
         return b"".join(self._pieces(data, found)) if found else data
 
@@ -52,25 +51,9 @@ class Mask:
                 position = end
         yield data[position:]
 
-    def _suspects(self, data: bytes) -> Iterable[bytes]:
-        """One pass for any number of patterns: wherever a long one lies, it covers a sampled word."""
-        stride, owners, short = self._samples
-        words = memoryview(data)[: len(data) - len(data) % _WORD].cast("Q")[:: stride // _WORD]
-        return short.union(*(owners[word] for word in owners.keys() & words))
-
     @cached_property
-    def _samples(self) -> tuple[int, dict[int, list[bytes]], set[bytes]]:
-        """The distance between samples, the patterns that hold each word, and those too short to sample."""
-        short = {pattern for pattern in self.replacements if len(pattern) < 3 * _WORD - 1}
-        long = self.replacements.keys() - short
-        stride = min([_MAX_STRIDE, *((len(pattern) + 1 - _WORD) // _WORD * _WORD for pattern in long)])
-        owners: dict[int, list[bytes]] = {}
-        for pattern in long:
-            # From its end, as keys of one kind start alike.
-            for start in range(len(pattern) + 1 - _WORD - stride, len(pattern) + 1 - _WORD):
-                word = memoryview(pattern[start : start + _WORD]).cast("Q")[0]
-                owners.setdefault(word, []).append(pattern)
-        return stride, owners, short
+    def _search(self) -> BulkSearch:
+        return BulkSearch(self.replacements)
 
 
 class MaskedStream:

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 DEFAULT_DEST = "/mnt/integrations/lark-cli/runtime"
-MODULES = ("__init__", "brief", "wire", "relay", "stdin", "sending", "receiving")
+MODULES = ("__init__", "quick_exit", "wire", "session", "stdin", "files")
 
 
 def install(dest: Path) -> None:

@@ -15,12 +15,17 @@ def call() -> "_socket.socket | Exception":
     try:
         authority = url.split(b"//")[-1].split(b"/")[0]
         host, _, port = authority.rpartition(b":")
+        cwd = merged = zone = ""
         try:
             cwd = posix.getcwd()
-            merged = "1" if posix.fstat(1)[1:3] == posix.fstat(2)[1:3] else ""
+            merged = "1" * (posix.fstat(1)[1:3] == posix.fstat(2)[1:3])
+            zone = posix.readlink("/etc/localtime")
         except OSError:
-            cwd, merged = ".", ""
-        body = "\0".join([merged, cwd, *sys.argv[1:]]).encode(sys.getfilesystemencoding(), "surrogateescape")
+            zone = ""
+        body = b"".join([b"%b=%b\0" % pair for pair in posix.environ.items() if pair[0][:2] in b"LA LC TZ"])
+        body += "\0".join(["", merged, cwd, zone, *sys.argv[1:]]).encode(
+            sys.getfilesystemencoding(), "surrogateescape"
+        )
         link = _socket.socket(_socket.AF_INET6 if b":" in host else _socket.AF_INET)
         link.connect((host.strip(b"[]"), int(port)))
         head = b"POST /v1/stream HTTP/1.1\r\nHost: %b\r\nContent-Length: %d\r\n\r\n"
@@ -32,10 +37,10 @@ def call() -> "_socket.socket | Exception":
 
 attempt = call()
 sys.path.insert(0, __file__.rpartition("/")[0] + "/../lib" if "/" in __file__ else "../lib")
-from sandgate.shim.brief import end_if_brief  # noqa: E402
+from sandgate.shim.quick_exit import exit_if_answered  # noqa: E402
 
 if not isinstance(attempt, Exception):
-    end_if_brief(attempt)
-from sandgate.shim.relay import run  # noqa: E402
+    exit_if_answered(attempt)
+from sandgate.shim.session import run  # noqa: E402
 
 run(attempt, call, url)

@@ -74,7 +74,7 @@ class Stdin:
             if asked_for or not first:
                 # An early end of input would pass for the whole of it.
                 posix.write(2, wire.pack(f"lark-cli: cannot read stdin: {error.strerror}\n"))
-                posix._exit(wire.BROKER_FAILED)
+                posix._exit(wire.SIDECAR_FAILED)
             data = b""
         try:
             self.link.send(wire.STDIN, data)

@@ -8,9 +8,9 @@ import sys
 
 from sandgate import __version__
 from sandgate.sidecar import audit
-from sandgate.sidecar.broker import Broker
 from sandgate.sidecar.profile import Profile
-from sandgate.sidecar.server import MAX_UNFINISHED, Server, listen
+from sandgate.sidecar.server.calls import Sidecar
+from sandgate.sidecar.server.listener import MAX_UNFINISHED, Server, listen
 from sandgate.sidecar.settings import read_settings
 
 
@@ -28,16 +28,17 @@ def serve(arguments: list[str]) -> int:
         settings = read_settings(os.environ, profile)
         listener = listen(settings.host, settings.port)
         health = listen("", settings.health_port) if settings.health_port else None
-        broker = Broker(settings, profile)
+        sidecar = Sidecar(settings, profile)
     except (ValueError, OSError) as error:
         print(f"sandgate: cannot serve: {error}", file=sys.stderr)
         return 1
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: broker.stopping.set())
-    server = Server(broker, listener, health, _raise_file_limit())
+        signal.signal(number, lambda *_: sidecar.stopping.set())
+    server = Server(sidecar, listener, health, _raise_file_limit())
     audit.log(
         "start",
-        landlock=broker.cells.landlock,
+        landlock=sidecar.launchers.landlock,
+        files="on demand" if sidecar.launchers.on_demand else "by argument",
         version=__version__,
         port=listener.getsockname()[1],
         cli_found=os.access(settings.cli, os.X_OK),
@@ -45,5 +46,5 @@ def serve(arguments: list[str]) -> int:
     try:
         server.run()
     finally:
-        broker.cells.close()
+        sidecar.launchers.area.remove()
     return 0

@@ -21,5 +21,5 @@ class TransferFailed(Exception):
     """A file could not pass. The text is shown to the caller."""
 
 
-class TransferTimedOut(Exception):
-    """The caller took longer than the time limit to send its files."""
+class ShimSilent(Exception):
+    """The shim went away, broke the protocol, or did not answer in time."""

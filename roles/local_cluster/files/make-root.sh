@@ -13,7 +13,7 @@ root=$(mktemp -d)
 trap 'rm -rf "$root"' EXIT
 chmod 755 "$root"
 mmdebstrap --quiet --variant=extract --architectures="$architecture" \
-    --include=python3,bash,dash,coreutils,findutils,grep,sed,tar,curl,libstdc++6,libc-bin,sudo,libpam-modules \
+    --include=python3,bash,dash,coreutils,findutils,grep,sed,tar,curl,libstdc++6,libc-bin,sudo,libpam-modules,tzdata \
     "$suite" "$root" "$mirror"
 rm -rf "$root"/{dev/*,usr/share/{doc,info,locale,man},var/{cache,lib}/apt,etc/{apt,hostname,resolv.conf}}
 printf 'root:x:0:0::/root:/bin/bash\ngem:x:1000:1000::/tmp:/bin/bash\n' >"$root/etc/passwd"

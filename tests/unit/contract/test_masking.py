@@ -9,7 +9,7 @@ import pytest
 from sandgate.contract.masking import Mask, MaskedStream
 
 KEY = 'sk-0123/4567+89"abcdefghijklmnopqrstuv'
-NOISE = random.Random(8).randbytes(20_000)
+NOISE = random.Random(8).randbytes(40_000)
 
 
 @pytest.mark.parametrize("echo", [KEY, json.dumps(KEY)[1:-1], quote(KEY), quote(KEY, safe="")])
@@ -25,14 +25,19 @@ def test_a_binary_secret_is_masked_plain_and_inside_base64(before):
     assert mask.apply(b64encode(before + secret + b"after")).count(b"*") >= 41
 
 
-@pytest.mark.parametrize("length", [8, 22, 23, 30, 31, 32, 39, 200])
-def test_a_secret_in_bulk_is_found_wherever_it_lies(length):
-    secret = random.Random(1000 + length).randbytes(length)
-    mask = Mask(replacements={secret: b"***"})
-    for gap in range(80):
-        for before, after in ((NOISE[:gap], NOISE), (NOISE + NOISE[:gap], b""), (NOISE, NOISE[:gap])):
+@pytest.mark.parametrize("length", [8, 31, 32, 33, 200])
+@pytest.mark.parametrize("spell", [bytes, b64encode], ids=["binary", "text"])
+@pytest.mark.parametrize(
+    "bulk", [NOISE, b64encode(NOISE), b"plain words " * 4000], ids=["binary", "base64", "words"]
+)
+def test_a_secret_in_bulk_is_found_wherever_it_lies(bulk, spell, length):
+    secret = spell(random.Random(1000 + length).randbytes(length))[:length]
+    others = [b64encode(random.Random(seed).randbytes(30)) for seed in range(100, 120)]
+    mask = Mask(replacements=dict.fromkeys([secret, *others], b"***"))
+    for gap in range(32):
+        for before, after in ((bulk[:gap], bulk), (bulk + bulk[:gap], b""), (bulk, bulk[:gap])):
             assert mask.apply(before + secret + after) == before + b"***" + after
-    assert mask.apply(NOISE + secret[1:]) == NOISE + secret[1:]
+    assert mask.apply(bulk + b" " + secret[1:]) == bulk + b" " + secret[1:]
 
 
 def test_overlapping_secrets_are_both_hidden_and_the_length_stays():

@@ -1,0 +1,1 @@
+"""Gives the CLI the sandbox's files, and the sandbox what the CLI wrote."""

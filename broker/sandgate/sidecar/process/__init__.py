@@ -1,0 +1,1 @@
+"""Starts, confines, feeds and stops the CLI."""

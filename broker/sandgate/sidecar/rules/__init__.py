@@ -1,0 +1,1 @@
+"""What a caller may ask for. No I/O here."""

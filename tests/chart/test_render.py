@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from itertools import takewhile
@@ -12,6 +13,7 @@ from tests.chart.helm import (
     HELMS,
     HOST_PATH,
     HelmError,
+    Manifests,
     containers,
     helm,
     production_values,
@@ -309,3 +311,15 @@ def test_the_check_before_an_upgrade_judges_the_new_egress_config(network, exit_
     ]
     done = subprocess.run([sys.executable, "-m", "sandgate", *arguments], capture_output=True, text=True)
     assert done.returncode == exit_code, done.stderr
+
+
+def test_the_last_releases_values_render_with_none_of_todays_defaults(tmp_path):
+    """As `helm upgrade --reuse-values` has it."""
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    released = subprocess.check_output(["git", "show", "50d87bd:charts/sandgate/values.yaml"], cwd=CHART)
+    (chart / "values.yaml").write_bytes(released)
+    for values in ({}, production_values()):
+        rendered = helm("template", "sandgate", chart, "--kube-version", "1.30.0", values=values)
+        assert Manifests.parse(rendered).keys() >= {("Deployment", "sandgate-egress")}
+        assert "<nil>" not in rendered and "<no value>" not in rendered
+        Config.model_validate(Manifests.parse(rendered).config("egress"))

@@ -88,8 +88,8 @@ class Cluster:
                 return None
             raise
 
-    async def annotate(self, sandbox: Sandbox, name: str, value: str) -> Sandbox | None:
-        return await self.patch(sandbox, {"metadata": {"annotations": {name: value}}})
+    async def annotate(self, sandbox: Sandbox, annotations: dict[str, str | None]) -> Sandbox | None:
+        return await self.patch(sandbox, {"metadata": {"annotations": annotations}})
 
     async def refreshed(self, sandbox: Sandbox) -> Sandbox | None:
         current = await self.sandbox(sandbox.id)

@@ -47,10 +47,10 @@ class Policies:
             missing |= dict.fromkeys(answer["missing"], False) | dict.fromkeys(answer["lapsed"], True)
         return missing
 
-    async def change_hosts(self, task: str, old: list[str], new: list[str]) -> None:
-        """Hosts in neither list, which `sandgate policy allow` added, stay."""
-        if old != new:
-            change = {"remove_egress_hosts": sorted(set(old) - set(new)), "add_egress_hosts": new}
+    async def change_hosts(self, task: str, *, add: set[str], remove: set[str]) -> None:
+        """Only the difference, so that what an operator did to this one task stands."""
+        if add or remove:
+            change = {"remove_egress_hosts": sorted(remove), "add_egress_hosts": sorted(add)}
             await self._call("PATCH", f"tasks/{task}/policy", change)
 
     async def revoke(self, task: str, pod_uid: str) -> None:

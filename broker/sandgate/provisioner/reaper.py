@@ -1,6 +1,7 @@
 """The regular sweep: renews the policies of live sandboxes, and removes what should no longer exist."""
 
 import asyncio
+import json
 import logging
 import time
 from collections import Counter
@@ -19,6 +20,7 @@ from sandgate.provisioner.sandbox import (
     LEASE,
     REVOKED,
     SIDECAR_SUFFIX,
+    UNSETTLED_HOSTS,
     Manifest,
     Sandbox,
 )
@@ -117,18 +119,22 @@ class Reaper:
             return
         granted = granted_lists(sandbox, egress)
         current = host_lists(egress, default_policy=ALLOW_HOSTS in granted)
-        if sandbox.annotations.get(HOST_LISTS) == compact(current):
+        if (
+            sandbox.annotations.get(HOST_LISTS) == compact(current)
+            and UNSETTLED_HOSTS not in sandbox.annotations
+        ):
             return
-        # Recorded first, and so that it differs from the final record: if this replica stops halfway, the
-        # next sweep knows of every host that the tasks may have.
-        granted = {name: [*dict.fromkeys(granted[name]), *current[name]] for name in current}
-        await self._cluster.annotate(sandbox, HOST_LISTS, compact(granted))
-        old, new = (
+        before, after = (
             hosts_by_task(each, sandbox.id, sandbox.annotations[LARK_MODE]) for each in (granted, current)
         )
-        for task in new.keys() - missing.keys():
-            await self._policies.change_hosts(task, old[task], new[task])
-        await self._cluster.annotate(sandbox, HOST_LISTS, compact(current))
+        unsettled: list[str] = json.loads(sandbox.annotations.get(UNSETTLED_HOSTS, "[]"))
+        # Recorded first: if this replica stops halfway, the next sweep knows all that the tasks may have.
+        if added := {host for task in after for host in after[task] if host not in before[task]}:
+            await self._cluster.annotate(sandbox, {UNSETTLED_HOSTS: compact(sorted({*unsettled, *added}))})
+        for task in after.keys() - missing.keys():
+            old, new = set(before[task]), set(after[task])
+            await self._policies.change_hosts(task, add=new - old, remove=old.union(unsettled) - new)
+        await self._cluster.annotate(sandbox, {HOST_LISTS: compact(current), UNSETTLED_HOSTS: None})
 
     async def _judge_access(self, sandbox: Sandbox, missing: dict[str, bool]) -> None:
         """A pod cannot be given a new token, so one whose policy lapsed is of no more use."""
@@ -138,7 +144,7 @@ class Reaper:
         if all(lapsed):
             await self._remove_for(lapse_reason(sandbox, self._settings.reap_interval_seconds), sandbox)
         elif REVOKED not in sandbox.annotations:
-            await self._cluster.annotate(sandbox, REVOKED, "true")
+            await self._cluster.annotate(sandbox, {REVOKED: "true"})
 
     def _note(self, reason: str, what: str) -> None:
         self._metrics.reaped.labels(reason).inc()

@@ -20,6 +20,7 @@ POLICY_DIGEST = "sandgate.dev/policy-digest"
 LEASE = "sandgate.dev/policy-lease-seconds"
 LIFETIME = "sandgate.dev/policy-lifetime-seconds"
 HOST_LISTS = "sandgate.dev/host-lists"  # the operator's, as this pod's tasks last got them
+UNSETTLED_HOSTS = "sandgate.dev/unsettled-hosts"  # only while a sweep adds them
 POLICIES = "sandgate.dev/policies-to-register"  # only while the pod is gated
 URL = "sandgate.dev/url"  # set as the gate is lifted
 ANSWERED = "sandgate.dev/answered"

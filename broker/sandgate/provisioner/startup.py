@@ -67,7 +67,7 @@ class Startup:
         if sandbox.usable:
             return sandbox
         if sandbox.viable and sandbox.address and await self._serves(sandbox, service):
-            return await self._cluster.annotate(sandbox, ANSWERED, "true")
+            return await self._cluster.annotate(sandbox, {ANSWERED: "true"})
         return None
 
     async def _bind_address(self, sandbox: Sandbox) -> None:
@@ -89,7 +89,7 @@ class Startup:
     async def _mark_answered(self, sandbox: Sandbox) -> Sandbox:
         if sandbox.answered:
             return sandbox
-        marked = await self._cluster.annotate(sandbox, ANSWERED, "true")
+        marked = await self._cluster.annotate(sandbox, {ANSWERED: "true"})
         if marked is None or marked.terminating:
             raise deleted_meanwhile(sandbox)
         return marked

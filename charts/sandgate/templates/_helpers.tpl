@@ -1,7 +1,10 @@
+{{/* Empty when they are off. `--reuse-values` leaves unset every value that the earlier chart lacked. */}}
+{{- define "sandgate.lookups" -}}{{ if ne (toString .Values.lookups) "false" }}true{{ end }}{{- end }}
+
 {{/* The live value of a generated key, else the new one; in base64. Takes (list $ secret key new). */}}
 {{- define "sandgate.keptKey" -}}
 {{- $root := first . -}}
-{{- $live := and $root.Values.lookups (lookup "v1" "Secret" $root.Release.Namespace (index . 1)) | default dict -}}
+{{- $live := and (include "sandgate.lookups" $root) (lookup "v1" "Secret" $root.Release.Namespace (index . 1)) | default dict -}}
 {{- dig "data" (index . 2) "" $live | default (last . | b64enc) -}}
 {{- end }}
 

@@ -19,7 +19,7 @@
     {{- end }}
   {{- end }}
 {{- end }}
-{{- if not (or .Values.lookups .Values.apiKey.existingSecret) }}
+{{- if not (or (include "sandgate.lookups" .) .Values.apiKey.existingSecret) }}
   {{- fail "lookups: false needs apiKey.existingSecret: a generated key would change with every render" }}
 {{- end }}
 {{- with .Values.provisioner.service }}
@@ -43,10 +43,10 @@
     {{- if and (gt (int .replicas) 1) (not .database.existingSecret) }}
       {{- fail "egress.replicas above 1 needs PostgreSQL: set egress.database.existingSecret" }}
     {{- end }}
-    {{- if and .autoscaling.maxReplicas (not .database.existingSecret) }}
+    {{- if and (.autoscaling).maxReplicas (not .database.existingSecret) }}
       {{- fail "egress.autoscaling needs PostgreSQL: set egress.database.existingSecret" }}
     {{- end }}
-    {{- if and .autoscaling.maxReplicas (lt (int .autoscaling.maxReplicas) (int .replicas)) }}
+    {{- if and (.autoscaling).maxReplicas (lt (int (.autoscaling).maxReplicas) (int .replicas)) }}
       {{- fail "egress.autoscaling.maxReplicas is below egress.replicas" }}
     {{- end }}
     {{- if contains "@" .upstreamProxy }}

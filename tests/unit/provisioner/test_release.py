@@ -89,6 +89,8 @@ def test_a_change_of_the_operators_hosts_reaches_running_sandboxes(install):
         release.create(sandbox_id).raise_for_status()
         release.egress.patch(f"/broker/tasks/{sandbox_id}/policy", json={"add_egress_hosts": ["example.org"]})
     release.create("own", broker_policy={"allow_egress_hosts": ["b.example.com"]}).raise_for_status()
+    release.create("narrowed").raise_for_status()
+    release.egress.patch("/broker/tasks/narrowed/policy", json={"remove_egress_hosts": ["a.example.com"]})
     record = "sandgate.dev/host-lists"
     release.patch("pods/sandgate-sandbox-unrecorded", {"metadata": {"annotations": {record: None}}})
     eventually(lambda: record in release.pod("unrecorded")["metadata"]["annotations"])
@@ -100,6 +102,7 @@ def test_a_change_of_the_operators_hosts_reaches_running_sandboxes(install):
         lambda: hosts("usual") == hosts("unrecorded") == {"a.example.com", "c.example.com", "example.org"}
     )
     eventually(lambda: hosts("usual.sidecar") == hosts("own.sidecar") == set())
+    eventually(lambda: hosts("narrowed") == {"c.example.com"})
     assert hosts("own") == {"b.example.com"}
 
 

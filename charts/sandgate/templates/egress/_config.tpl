@@ -16,7 +16,7 @@ audit_max_bytes: {{ include "sandgate.bytes" .database.size | mulf 0.8 | int64 }
 audit_retention_days: {{ int64 .auditRetentionDays }}
 allow_networks: {{ toJson .allowNetworks }}
 allow_private_hosts: {{ append .allowPrivateHosts (include "sandgate.canaryHost" $) | toJson }}
-{{- if .caConfigMap.name }}
+{{- if (.caConfigMap).name }}
 ca_file: /keys/ca.crt
 {{- end }}
 {{- with .upstreamProxy }}

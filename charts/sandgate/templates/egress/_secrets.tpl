@@ -33,7 +33,7 @@
 
 {{/* The operator's own authority, as a source of a projected volume. */}}
 {{- define "sandgate.authoritySource" -}}
-{{- if .Values.egress.caConfigMap.name -}}
+{{- if (.Values.egress.caConfigMap).name -}}
 - configMap:
     name: {{ .Values.egress.caConfigMap.name | quote }}
     items:

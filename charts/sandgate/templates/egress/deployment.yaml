@@ -7,7 +7,7 @@ kind: Deployment
 metadata:
   {{- include "sandgate.metadata" (append $component $name) | nindent 2 }}
 spec:
-  {{- if not .Values.egress.autoscaling.maxReplicas }}
+  {{- if not (.Values.egress.autoscaling).maxReplicas }}
   replicas: {{ .Values.egress.replicas }}
   {{- end }}
   strategy:

@@ -1,4 +1,4 @@
-{{- if and .Values.egress.enabled .Values.egress.autoscaling.maxReplicas }}
+{{- if and .Values.egress.enabled (.Values.egress.autoscaling).maxReplicas }}
 {{- $name := include "sandgate.egress" . }}
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
@@ -7,7 +7,7 @@ metadata:
 spec:
   scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ $name }}}
   minReplicas: {{ .Values.egress.replicas }}
-  maxReplicas: {{ .Values.egress.autoscaling.maxReplicas }}
+  maxReplicas: {{ (.Values.egress.autoscaling).maxReplicas }}
   metrics:
     # A replica is one process, so its ceiling is one core whatever it requests.
     - type: Resource

@@ -1,5 +1,5 @@
 {{- /* A claim no longer in use stays in the release: Helm 3 cannot roll back onto a kept object that it has let go. */}}
-{{- $live := and .Values.lookups (lookup "v1" "PersistentVolumeClaim" .Release.Namespace (include "sandgate.egress" .)) }}
+{{- $live := and (include "sandgate.lookups" .) (lookup "v1" "PersistentVolumeClaim" .Release.Namespace (include "sandgate.egress" .)) }}
 {{- if or $live (and .Values.egress.enabled (not .Values.egress.database.existingSecret)) }}
 apiVersion: v1
 kind: PersistentVolumeClaim

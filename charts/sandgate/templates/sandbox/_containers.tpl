@@ -134,7 +134,7 @@ volumeMounts:
 {{- with .Values.lark.allowCommands }}{{ $_ := set $env "SANDGATE_ALLOW_COMMANDS" (join ", " .) }}{{ end }}
 {{- with .Values.lark.denyCommands }}{{ $_ := set $env "DEERFLOW_LARK_BROKER_DENY_SUBCOMMANDS" (join ", " .) }}{{ end }}
 {{- /* Go reads this folder as well as the system's bundle. */}}
-{{- if .Values.egress.caConfigMap.name }}{{ $_ := set $env "SSL_CERT_DIR" "/etc/ssl/sandgate" }}{{ end }}
+{{- if (.Values.egress.caConfigMap).name }}{{ $_ := set $env "SSL_CERT_DIR" "/etc/ssl/sandgate" }}{{ end }}
 {{- if .Values.egress.enabled }}
   {{- range $name := list "HTTP_PROXY" "HTTPS_PROXY" }}{{ $_ := set $env $name (include "sandgate.sandbox.proxyUrl" $) }}{{ end }}
 {{- end -}}
@@ -160,7 +160,7 @@ securityContext:
   {{- include "sandgate.unprivileged" (list .Values.storage.uid .Values.storage.gid) | nindent 2 }}
 volumeMounts:
   - {name: sidecar-work, mountPath: /var/lib/sandgate}
-  {{- if .Values.egress.caConfigMap.name }}
+  {{- if (.Values.egress.caConfigMap).name }}
   - {name: authority, mountPath: /etc/ssl/sandgate, readOnly: true}
   {{- end }}
 {{- end }}

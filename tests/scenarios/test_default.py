@@ -37,14 +37,14 @@ def test_an_operator_sees_a_denial_and_allows_the_host(release, provisioner, use
     provisioner.ok("DELETE", f"/api/sandboxes/{sandbox.id}")
 
 
-def test_the_images_run_python_3_14_with_a_compiled_standard_library(sandbox, trusted):
+def test_the_images_run_python_3_14_with_a_compiled_standard_library(new_sandbox, trusted):
     script = "import json, os, sys; print(sys.version_info[:2], os.path.exists(json.__spec__.cached))"
-    for container in (sandbox.sidecar, trusted):
+    for container in (new_sandbox().sidecar, trusted):
         assert container.host.check_output("python3 -I -c %s", script) == "(3, 14) True"
 
 
-def test_the_images_user_has_sudo(sandbox):
-    answer = Api(sandbox.url, "").ok("POST", "/v1/bash/exec", {"command": "id -u; sudo id -u"})
+def test_the_images_user_has_sudo(new_sandbox):
+    answer = Api(new_sandbox().url, "").ok("POST", "/v1/bash/exec", {"command": "id -u; sudo id -u"})
     assert answer["data"]["stdout"].split() == ["1000", "0"], answer
 
 
@@ -69,8 +69,8 @@ def test_a_node_with_sandboxes_drains_without_force(release, provisioner, new_sa
     assert not provisioner.ok("GET", f"/api/sandboxes/{sandbox.id}/presence")["exists"]
 
 
-def test_uninstalling_removes_the_sandboxes_and_keeps_the_data(operator, release, users, canary):
-    assert release.pods("sandbox")
+def test_uninstalling_removes_the_sandboxes_and_keeps_the_data(operator, release, provisioner, users):
+    assert provisioner.ok("POST", "/api/sandboxes", users[0].request())["status"] == "Running"
     operator.play("uninstall")
     assert not release.pods("sandbox") + release.get("deployments")["items"]
     assert sorted(release.kubectl("get", "pvc", "--output=name").split()) == [

@@ -45,7 +45,10 @@ class Canary(Container):
 def manifests(release, name):
     sandbox = release.template["spec"]
     provisioner = release.get("deployment", f"{release.prefix}-provisioner")["spec"]["template"]["spec"]
-    metadata = {"name": name, "labels": release.template["metadata"]["labels"] | release.labels("canary")}
+    # A sandbox's own labels, such as those that keep it out of a mesh, but none that selectors rely on.
+    labels = release.template["metadata"]["labels"].items()
+    labels = {key: value for key, value in labels if not key.startswith("app.kubernetes.io/")}
+    metadata = {"name": name, "labels": labels | release.labels("canary")}
     placement = ("nodeSelector", "tolerations", "affinity", "imagePullSecrets", "securityContext")
     uid, gid = release.storage_owner
     container = {

@@ -10,7 +10,7 @@ from sandgate.egress.steps import Steps
 
 
 class Arrival(Exchange):
-    host = "broker"
+    __slots__ = ()
 
     def identify(self) -> Task | None:
         offered = dict(lower_names(self.request.headers)).get(b"authorization", b"")
@@ -20,6 +20,7 @@ class Arrival(Exchange):
     def read_target(self) -> Target:
         if self.request.method != b"POST":
             raise Refusal(405, "bad request", "/broker/arrival takes POST")
+        self.host = "broker"
         return Announcement()
 
     def proceed(self, task: Task) -> None:

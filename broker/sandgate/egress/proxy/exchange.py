@@ -1,6 +1,7 @@
 """One request and its answer, whichever door it came by: who asks, the decision, refusals and the record."""
 
 import logging
+from dataclasses import dataclass, field
 from time import monotonic, time
 from typing import Any
 
@@ -8,6 +9,7 @@ from sandgate.egress.http.messages import CHUNKED, CLOSE, Request, header_lines,
 from sandgate.egress.http.refusal import Headers, Refusal, UpstreamError
 from sandgate.egress.net.worker import Worker, awaited
 from sandgate.egress.proxy.connection import Connection
+from sandgate.egress.proxy.shared import Shared
 from sandgate.egress.rules.decision import Verdict, decide
 from sandgate.egress.rules.targets import Target, basic_credentials
 from sandgate.egress.state import Task
@@ -16,27 +18,27 @@ from sandgate.egress.steps import Steps
 log = logging.getLogger(__name__)
 
 
+@dataclass(slots=True, eq=False)
 class Exchange:
     """A door says how to `identify` the task, `read_target` and `proceed`. It ends, once, in `finish`."""
 
-    # Class attributes are the starting values, which most requests never change.
+    connection: Connection
+    request: Request
+    shared: Shared
+    started: float
+    target: Target = field(init=False)
     task: Task | None = None
-    target: Target
-    host = ""
-    port = sent = received = 0
+    host: str = ""
+    port: int = 0
+    sent: int = 0
+    received: int = 0
     verdict: Verdict = "deny"
-    reason = "undecided"
+    reason: str = "undecided"
     status: int | None = None
-    chunked = False  # the reply to the client
-    forwarded = False  # some of the request has gone upstream, so its record cannot say "deny"
-    finished = False
+    chunked: bool = False  # the reply to the client
+    forwarded: bool = False  # some of the request has gone upstream, so its record cannot say "deny"
+    finished: bool = False
     worker: Worker | None = None
-
-    def __init__(self, connection: Connection, request: Request) -> None:
-        self.connection = connection
-        self.shared = connection.shared
-        self.request = request
-        self.started = monotonic()
 
     def identify(self) -> Task | None:
         """As a proxy does. Wrong credentials never fall back to the address."""

@@ -1,5 +1,6 @@
 """The one path of a request that is passed on. Both bodies stream."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 from sandgate.egress.http.messages import (
@@ -21,12 +22,15 @@ from sandgate.egress.steps import Bytes, Steps
 _SAFE_METHODS = (b"GET", b"HEAD", b"OPTIONS")
 
 
+@dataclass(slots=True, eq=False)
 class Forward(Outbound):
     """As it stands, for an absolute URL. `Keyed` adds a reader, a key and masking to the same path."""
 
     upstream: Upstream | None = None
-    request_sent = False
-    _reused = False
+    request_sent: bool = False
+    _reused: bool = False
+    _path: bytes = field(init=False)
+    _head: tuple[Task | None, bytes, bytes] = field(init=False)
 
     def read_target(self) -> Target:
         origin, self._path = parse_url(self.request.target)

@@ -1,6 +1,7 @@
 """A forwarded request with three more steps: its protocol's reader, a key, and the masking of its reply."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from sandgate.contract.masking import Mask, MaskedStream
@@ -14,10 +15,12 @@ from sandgate.egress.rules.decision import past_limit
 from sandgate.egress.steps import SLICE_BYTES, Bytes, Steps, slices
 
 MAX_BODY_BYTES = 32 << 20
+UNCHARGED_BYTES = 4096  # a socket's own weight covers this much
 ROOM_POLL_SECONDS = 0.05
 _NO_BODY_METHODS = (b"GET", b"HEAD", b"DELETE")
 
 
+@dataclass(slots=True, eq=False)
 class Keyed(Forward):
     """A door calls `read_with` once the request is allowed."""
 
@@ -27,8 +30,14 @@ class Keyed(Forward):
     _token_mask: MaskedStream | None = None  # for a body that streams
     _reply: MaskedReply | None = None
     _drained: Callable[[], None] | None = None
-    _unreached = False
-    _body_bytes = _parsed_bytes = _reply_bytes = _charged = 0
+    _unreached: bool = False
+    _body_bytes: int = 0
+    _parsed_bytes: int = 0
+    _reply_bytes: int = 0
+    _charged: int = 0
+    _unsent: int = field(init=False)
+    _whole: bytes = field(init=False)  # of a reply that goes whole, so far
+    _reply_status: int = field(init=False)
 
     def read_with(self, reader: Reader, fields: dict[bytes, bytes]) -> None:
         """`fields` are the request's headers by lower-case name. Raises Refusal."""
@@ -59,7 +68,7 @@ class Keyed(Forward):
     def take_body(self) -> None:
         body, request = self._gathered, self.request
         if body is None:
-            return super().take_body()
+            return None if self.request_sent else super().take_body()
         body += b"".join(request.body)
         request.body.clear()
         self.sent = self._body_bytes = len(body)
@@ -123,7 +132,7 @@ class Keyed(Forward):
 
     def _charge(self) -> None:
         total = self._body_bytes + self._parsed_bytes + self._reply_bytes
-        if total != self._charged and not self.finished:
+        if (self._charged or total > UNCHARGED_BYTES) and not self.finished:
             self.connection.account.charge(total - self._charged)
             self._charged = total
 

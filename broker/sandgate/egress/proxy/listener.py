@@ -20,13 +20,16 @@ from sandgate.egress.steps import Steps
 
 def door_for(connection: Connection, request: Request) -> Exchange:
     target = request.target
+    door: type[Exchange]
     if request.method == b"CONNECT":
-        return Tunnel(connection, request)
-    if target and target[0] != ord("/"):
-        return Forward(connection, request)
-    if target.startswith((b"/llm/", b"/mcp/")):
-        return RouteDoor(connection, request)
-    return (Arrival if target == b"/broker/arrival" else Exchange)(connection, request)
+        door = Tunnel
+    elif target and not target.startswith(b"/"):
+        door = Forward
+    elif target.startswith((b"/llm/", b"/mcp/")):
+        door = RouteDoor
+    else:
+        door = Arrival if target == b"/broker/arrival" else Exchange
+    return door(connection, request, connection.shared, monotonic())
 
 
 class Listener:

@@ -1,5 +1,6 @@
 """What forwarded requests and tunnels share: dialling, and the relay that either can become."""
 
+from dataclasses import dataclass, field
 from functools import partial
 from math import inf
 from time import monotonic
@@ -15,12 +16,14 @@ from sandgate.egress.steps import Steps
 OPEN_RECORD_SECONDS = 5
 
 
+@dataclass(slots=True, eq=False)
 class Outbound(Exchange):
-    origin: Origin
+    origin: Origin = field(init=False)
     relay: Relay | None = None
-    _dial_ends = inf
-    _recorded_open = False
-    _swept_bytes = 0
+    _dial_ends: float = inf
+    _recorded_open: bool = False
+    _swept_bytes: int = 0
+    _greeting_bytes: int = field(init=False)
 
     def aim_at(self, origin: Origin) -> Origin:
         self.origin, self.host, self.port = origin, origin.host, origin.port

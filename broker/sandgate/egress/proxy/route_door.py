@@ -1,5 +1,6 @@
 """/llm/ROUTE and /mcp/ROUTE: the door to a route for clients that are given a base URL."""
 
+from dataclasses import dataclass, field
 from time import time
 from typing import Any
 
@@ -7,6 +8,7 @@ from sandgate.egress.http.documents import serialise
 from sandgate.egress.http.messages import lower_names
 from sandgate.egress.http.refusal import Headers, Refusal
 from sandgate.egress.keys.headers import JSON_TYPE, TOKEN_HEADERS
+from sandgate.egress.keys.route import Route
 from sandgate.egress.llm.route import provider_error
 from sandgate.egress.mcp.requests import json_rpc_error
 from sandgate.egress.proxy.keyed import Keyed
@@ -15,8 +17,13 @@ from sandgate.egress.rules.targets import RouteTarget, Target, parse_route
 from sandgate.egress.state import Task
 
 
+@dataclass(slots=True, eq=False)
 class RouteDoor(Keyed):
-    target: RouteTarget
+    target: RouteTarget = field(init=False)
+    _route: Route | None = field(init=False)
+    _headers: Headers = field(init=False)
+    _fields: dict[bytes, bytes] = field(init=False)
+    _token: bytes = field(init=False)
 
     def begin(self) -> None:
         request, routes = self.request, self.shared.routes

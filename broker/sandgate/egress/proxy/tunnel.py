@@ -11,6 +11,8 @@ ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 
 
 class Tunnel(Outbound):
+    __slots__ = ()
+
     def read_target(self) -> Target:
         if self.request.has_body:
             raise Refusal(400, "bad request", "CONNECT cannot have a body")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 # No percent sign, backslash or semicolon: servers disagree about what those mean in a path. The two
 # escapes that remain are how the SDKs write the colon and the at sign of a model's name.
-_SEGMENT = r"(?!\.+(?:/|\Z))(?:[A-Za-z0-9._~:@=+,-]|%3[Aa]|%40)+"
+_SEGMENT = r"(?!\.+(?:/|\Z))(?:[A-Za-z0-9._~:@=+,-]++|%3[Aa]|%40)++"
 # The SDKs also escape the slash of `vendor/model`.
 _MODEL_LOOKUP = rf"(?:/v1)?/models/(?!.*\.\.){_SEGMENT}(?:%2[Ff]{_SEGMENT})+"
 _PLAIN_PATH = re.compile(rf"(?:/{_SEGMENT})*/?|{_MODEL_LOOKUP}")

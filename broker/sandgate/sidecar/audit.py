@@ -1,17 +1,40 @@
-"""The JSON lines on the sidecar's stdout."""
+"""The JSON lines on the sidecar's stdout, and the allowance that keeps a flood from rotating them away."""
 
 import json
 import threading
 import time
 
 from sandgate.shim import wire
+from sandgate.sidecar.errors import Rejected
+
+# A kubelet rotates a log at 10 MiB by default, and keeps five files.
+ALLOWANCE_BYTES = 8 << 20
+SECONDS_PER_BYTE = 3600 / (1 << 20)
+NOTICE_SECONDS = 60
 
 _lock = threading.Lock()
+_repaid_at = _next_notice = 0.0
+_unrecorded = 0
+
+
+def admit() -> None:
+    """Raises Rejected while the log's allowance is used up: a call that cannot be recorded does not run."""
+    global _next_notice, _unrecorded
+    now = time.monotonic()
+    used_up = _repaid_at > now + ALLOWANCE_BYTES * SECONDS_PER_BYTE
+    _unrecorded += used_up
+    if _unrecorded and now >= _next_notice:
+        log("request", decision="deny", reason="log allowance used up", count=_unrecorded)
+        _next_notice, _unrecorded = now + NOTICE_SECONDS, 0
+    if used_up:
+        raise Rejected(429, "too many calls for the audit log; try again in a minute")
 
 
 def log(event: str, **fields: object) -> None:
+    global _repaid_at
     now = time.time()
     stamp = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(now)) + f".{int(now % 1 * 1000):03d}Z"
     line = json.dumps({"event": event, "time": stamp, **fields}) + "\n"
     with _lock:
+        _repaid_at = max(_repaid_at, time.monotonic()) + len(line) * SECONDS_PER_BYTE
         wire.write_all(1, line.encode())

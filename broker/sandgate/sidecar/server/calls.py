@@ -189,7 +189,7 @@ class _Call:
         files: dict[str, object] = {}
         for way, tally in (("in", transfer and transfer.received), ("out", transfer and transfer.sent)):
             tally = tally or Tally()
-            files[f"files_{way}"] = list(map(self._mask.text, tally.names[:AUDITED_NAMES]))
+            files[f"files_{way}"] = [self._mask.text(name)[:256] for name in tally.names[:AUDITED_NAMES]]
             files |= {f"files_{way}_count": tally.count, f"files_{way}_bytes": tally.bytes}
         audit.log(
             "command",

@@ -129,6 +129,7 @@ class Server:
                 with suppress(OSError):
                     client.socket.send(b"HTTP/1.1 100 Continue\r\n\r\n", socket.MSG_DONTWAIT)
         if len(client.data) >= head.size + head.body_size:
+            audit.admit()
             full = len(self._calls) >= MAX_CALLS or sum(self._calls.copy().values()) > MAX_CALL_BYTES
             if full or self._sidecar.stopping.is_set():
                 audit.log("request", decision="deny", reason="broker busy")
@@ -144,6 +145,7 @@ class Server:
     def _refuse_browsers(self, client: _Client, head: http.Head) -> None:
         own_hosts = (self._sidecar.settings.host.lower(), client.socket.getsockname()[0])
         if cause := http.browser_refusal(head.headers, own_hosts):
+            audit.admit()
             audit.log("request", decision="deny", reason=cause)
             raise Rejected(403, cause)
 

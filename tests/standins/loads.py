@@ -17,6 +17,7 @@ import json
 import re
 import resource
 import socket
+import struct
 import sys
 from urllib.parse import urlsplit
 
@@ -122,6 +123,17 @@ class Sender:
             writer.write(self.head("GET http://127.0.0.1:1/") * 100)
             await self.replies(reader, 100)
 
+    async def churn(self, _reader, _writer):
+        while True:
+            with small_socket() as connection:
+                connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                connection.bind((self.source, 0))
+                await asyncio.get_running_loop().sock_connect(
+                    connection, (self.broker.hostname, self.broker.port)
+                )
+            self.statuses["connections"] += 1
+            await asyncio.sleep(0)
+
     async def tunnel(self, reader, writer, pause):
         writer.write(self.head(f"CONNECT {self.site}"))
         await self.replies(reader)
@@ -165,6 +177,7 @@ def prompt(item, size):
 LOADS = {
     "requests": (64, Sender.requests),
     "many-requests": (1000, Sender.requests),
+    "connection-churn": (8, Sender.churn),
     "bulk-tunnels": (200, Sender.tunnel, 0),
     "pipelines": (1000, Sender.pipelines),
     "tiny-chunks": (500, Sender.tiny_chunks),

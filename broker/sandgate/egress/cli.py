@@ -25,6 +25,8 @@ def egress(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("sandgate").setLevel(logging.INFO)
+    # Parsing an integer takes time by the square of its length, and cannot be done in steps.
+    sys.set_int_max_str_digits(sys.int_info.str_digits_check_threshold)
     try:
         config = load_config(options.config, os.environ)
         state, routes = prepare(config)

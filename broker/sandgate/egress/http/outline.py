@@ -16,6 +16,7 @@ from sandgate.egress.steps import SLICE_BYTES, Bytes, Steps
 
 RUN_BYTES = 1 << 13
 MAX_KEYS = 1 << 16  # in all the objects that are too large for a run
+MAX_LARGE_PARTS = 1 << 15  # the arrays and objects that are too large, or too deep, for a run
 MAX_DEPTH = 200
 KEPT_CHARACTERS = 2048
 _RUN_DEPTH = 24
@@ -93,7 +94,7 @@ class Outliner:
     def __init__(self, body: Bytes, decoder: json.JSONDecoder) -> None:
         self._body = memoryview(body)
         self._decoder = decoder
-        self._keys = 0
+        self._keys = self._large_parts = 0
         self._latest: tuple[int, Any] = (-1, None)
 
     def document(self) -> Steps[Any]:
@@ -166,6 +167,9 @@ class Outliner:
             yield
 
     def _container(self, start: int, depth: int) -> Steps[tuple[Any, int]]:
+        self._large_parts += 1
+        if self._large_parts > MAX_LARGE_PARTS:
+            raise Refusal(413, f"the body has more than {MAX_LARGE_PARTS:,} large or deeply nested parts")
         body = self._body
         brackets = "{}" if body[start] == ord("{") else "[]"
         container = LargeObject() if brackets == "{}" else LargeArray()

@@ -5,7 +5,6 @@ buffers without telling us. Any channel opened in an account is therefore counte
 """
 
 import socket
-import struct
 from contextlib import suppress
 from time import monotonic
 
@@ -16,6 +15,7 @@ from sandgate.egress.net.reactor import (
     Channel,
     Reactor,
     TurnTaker,
+    kernel_bytes,
 )
 from sandgate.egress.net.worker import in_background
 from sandgate.egress.steps import Steps
@@ -29,8 +29,7 @@ TIGHT_UNSENT_BYTES = 1 << 14
 WEIGH_AFTER_WORK_SECONDS = 0.01
 WEIGH_AFTER_SECONDS = 0.1
 WEIGH_SECONDS_PER_SOCKET = 50e-6  # the least gap, which keeps weighing to a few percent of a task's time
-_SO_MEMINFO, _SO_BUF_LOCK = 55, 72
-_RECEIVED_AND_QUEUED = struct.Struct("I16xI")
+_SO_BUF_LOCK = 72
 
 
 class Memory:
@@ -135,9 +134,8 @@ class Account(TurnTaker):
 
 
 def _weight(channel: Channel) -> int:
-    report = channel.socket.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _RECEIVED_AND_QUEUED.size)
-    received, queued = _RECEIVED_AND_QUEUED.unpack(report)
-    return int(SOCKET_BYTES + received + queued + (channel.owner.held_bytes() if channel.owner else 0))
+    owned = channel.owner.held_bytes() if channel.owner else 0
+    return SOCKET_BYTES + sum(kernel_bytes(channel.socket)) + owned
 
 
 def set_tight(channel: Channel, tight: bool) -> None:

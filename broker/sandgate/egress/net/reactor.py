@@ -5,6 +5,7 @@ again costs more than all the rest of a short tunnel.
 """
 
 import asyncio
+import fcntl
 import logging
 import select
 import socket
@@ -24,6 +25,10 @@ EVENTS_PER_POLL = 128
 Socket = socket.SocketType
 TCP_NOTSENT_LOWAT = 25  # a Python built on old headers has no name for it
 UNSENT_BYTES = 1 << 17  # a short kernel queue makes downloads steadier, and a stalled reader cheaper
+LINGER_SECONDS = 120
+_SIOCOUTQNSD, _SO_MEMINFO = 0x894B, 55
+_RECEIVED_AND_QUEUED = struct.Struct("I16xI")
+_NO_BYTES = bytes(4)
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 _by_clock = attrgetter("clock")
 
@@ -32,6 +37,19 @@ def reset_on_close(connection: Socket) -> None:
     """Make closing discard what is unsent, and show the peer an error in place of an orderly end."""
     with suppress(OSError):
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+
+
+def kernel_bytes(connection: Socket) -> tuple[int, int]:
+    """The memory that its received and its outgoing data take."""
+    report = connection.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _RECEIVED_AND_QUEUED.size)
+    return _RECEIVED_AND_QUEUED.unpack(report)
+
+
+def _has_unsent(fd: int) -> bool:
+    try:
+        return fcntl.ioctl(fd, _SIOCOUTQNSD, _NO_BYTES) != _NO_BYTES
+    except OSError:  # not a TCP connection
+        return False
 
 
 def tune(connection: Socket) -> None:
@@ -215,9 +233,41 @@ class Channel:
     def close(self, reset: bool = False) -> None:
         if reset:
             reset_on_close(self.socket)
+        elif self.fd >= 0 and _has_unsent(self.fd):
+            Lingering(Channel(self.taker, self.release()))
+            return
         self._forget()
         self.socket.close()
 
     def _forget(self) -> None:
         self.taker.channels.pop(self.fd, None)
         self.fd, self.wanted, self.on_ready, self.owner = -1, 0, _ignore, None
+
+
+class Lingering:
+    """A closed connection whose peer has yet to read the end. Left to the kernel, no account has it."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._deadline = monotonic() + LINGER_SECONDS
+        channel.owner = self
+        with suppress(OSError):
+            channel.socket.shutdown(socket.SHUT_WR)
+        self._look(0.01)
+
+    def _look(self, pause: float) -> None:
+        channel = self._channel
+        if channel.fd < 0:
+            return
+        if not kernel_bytes(channel.socket)[1]:
+            channel.release().close()
+        elif monotonic() > self._deadline:
+            self.shed()
+        else:
+            channel.taker.reactor.loop.call_later(pause, self._look, min(2 * pause, 2))
+
+    def held_bytes(self) -> int:
+        return 0
+
+    def shed(self) -> None:
+        self._channel.close(reset=True)

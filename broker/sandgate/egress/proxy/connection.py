@@ -80,7 +80,9 @@ class Connection:
         self.stream = Stream(Channel(account, socket), self)
         exceeded = shared.exceeded_by_one_more(account)
         account.connections.add(self)
-        if exceeded:
+        if exceeded and shared.audit.behind and self._is_held_back():
+            self.reset()
+        elif exceeded:
             self._serve(Request(b"", b"", [], {}, fault=past_limit(exceeded)))
             self._close()
 

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import Iterator
+from functools import partial
 from time import monotonic
 
 from sandgate.egress.http.messages import Request
-from sandgate.egress.net.reactor import Socket, TurnTaker
+from sandgate.egress.net.reactor import Socket, TurnTaker, reset_on_close
 from sandgate.egress.net.worker import in_background
 from sandgate.egress.proxy.arrival import Arrival
 from sandgate.egress.proxy.connection import Connection
@@ -16,6 +17,9 @@ from sandgate.egress.proxy.shared import SandboxAccount, Shared
 from sandgate.egress.proxy.tunnel import Tunnel
 from sandgate.egress.state import Task
 from sandgate.egress.steps import Steps
+
+FEW_CONNECTIONS = 32
+MAX_WAITING_CONNECTIONS = 4096
 
 
 def door_for(connection: Connection, request: Request) -> Exchange:
@@ -41,6 +45,17 @@ class Listener:
         self._sweep_soon()
 
     def accepted(self, socket: Socket, address: str) -> None:
+        """All sandboxes share the accepting turn, so one that connects in bulk is served in its own."""
+        account = self._shared.account_of(address)
+        if len(account.connections) < FEW_CONNECTIONS and not account.jobs:
+            self._serve(socket, address)
+        elif len(account.jobs) < MAX_WAITING_CONNECTIONS:
+            account.later(partial(self._serve, socket, address))
+        else:
+            reset_on_close(socket)
+            socket.close()
+
+    def _serve(self, socket: Socket, address: str) -> None:
         Connection(self._shared, door_for, socket, address)
 
     def connections(self) -> Iterator[Connection]:

@@ -145,6 +145,8 @@ def clipped(value: object) -> object:
         or (isinstance(value, int) and abs(value) < 2**63)
     ):
         return value
+    if isinstance(value, list):  # or long names early in a batch would hide the later ones
+        return list(map(clipped, value))
     text = str(value)
     suffix = "…" if len(text) > MAX_FIELD_CHARACTERS else ""
     return text[:MAX_FIELD_CHARACTERS].encode(errors="replace").decode() + suffix

@@ -17,6 +17,15 @@ def test_a_body_of_too_many_values_is_refused_unparsed():
         done(parse_document(b"[" + b"{}," * 900_000 + b"1]", unmetered))
 
 
+def test_deep_nesting_cannot_multiply_what_a_body_takes():
+    def nested(count):
+        return done(parse_document(b"[" + b",".join([b"[" * 190 + b"]" * 190] * count) + b"]", unmetered))
+
+    assert len([*nested(100)]) == 100
+    with pytest.raises(Refusal, match="deeply nested parts"):
+        nested(1500)
+
+
 awkward = st.text('a"\\/,:[]{} \n\u00e9\u62a5\U0001f600', max_size=400)
 values = st.recursive(
     st.none() | st.booleans() | st.integers(-999, 999) | st.just(1.5e-3) | awkward,

@@ -1,6 +1,7 @@
 """Promise 9: no task can take the broker away from another. `make bench` has the timings."""
 
 import os
+import socket
 import threading
 import time
 from contextlib import ExitStack
@@ -80,6 +81,29 @@ def test_socket_buffers_count_and_past_its_share_only_that_task_is_refused(tmp_p
             client.close(), upstream.close()
         eventually(lambda: metric(broker, "memory_used_bytes") < 1 << 20)
         loud.tunnel(site)
+
+
+def test_a_reply_left_unread_after_its_connection_closed_still_counts_and_arrives(tmp_path, site):
+    with running_broker(tmp_path) as broker:
+        loud, clients = Sandbox(broker, "loud", site.authority), []
+        for _ in range(30):
+            clients.append(client := socket.socket())
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+            client.connect(("127.0.0.1", broker.port))
+            client.sendall(
+                loud.head("GET", site.url).replace("\r\n", "\r\nConnection: close\r\n", 1).encode()
+            )
+            (upstream := site.accept()).head()
+            upstream.send(
+                "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 100000\r\n\r\n" + "x" * 100_000
+            )
+        eventually(
+            lambda: metric(broker, "connections") == 0 and metric(broker, "memory_used_bytes") > 2 << 20
+        )
+        for client in clients:
+            with client, client.makefile("rb") as reply:
+                assert reply.read().endswith(b"\r\n\r\n" + b"x" * 100_000)
+        eventually(lambda: metric(broker, "memory_used_bytes") < 1 << 20)
 
 
 def test_tasks_that_came_first_give_way_when_the_budget_is_used_up(tmp_path, site):

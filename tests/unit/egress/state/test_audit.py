@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from sandgate.egress.state.audit import Audit
 from sandgate.egress.state.store import records
 from tests.unit.egress.state.replica import eventually, running
 
@@ -186,3 +187,9 @@ async def test_a_flood_without_identity_reaches_the_stream_but_cannot_fill_the_s
             assert len((await broker.audit("-", limit=10_000))["records"]) == 5000
             assert "sandgate_egress_audit_dropped_records_total 0.0" in await broker.metrics()
     assert len((tmp_path / "stdout").read_text().splitlines()) == 5008
+
+
+def test_long_names_early_in_a_batch_do_not_hide_a_later_one():
+    tools = ["x" * 128] * 16 + ["delete_repo"]
+    (audit := Audit()).record(None, "POST", "example.com", 443, "allow", "listed", extra={"tools": tools})
+    assert json.loads(audit.batch.lines[0])["tools"] == tools

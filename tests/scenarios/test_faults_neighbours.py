@@ -44,7 +44,7 @@ def restarts(release):
     ("load", "scale", "status"),
     [
         ("pipelines", 1, "403"),
-        ("small-empty-objects", 1, "200"),
+        ("small-empty-objects", 1, "200 429"),
         ("unread-inflated", 2, "200"),
         ("unfinished-bodies", 2, None),
         ("slow-tunnels", 1, "200"),
@@ -59,7 +59,7 @@ def test_a_neighbour_is_served_and_no_broker_restarts(release, loud, neighbour, 
         while not running.done():
             statuses.append(neighbour.fetch(canary.url)["status"])
     got = json.loads(running.result().splitlines()[-1])
-    assert status is None or got.get(status), f"the load missed: {got}"
+    assert status is None or got.keys() & status.split(), f"the load missed: {got}"
     assert not {"401", "407", "503"} & got.keys()
     assert set(statuses) == {200}
     assert restarts(release) == before

@@ -4,22 +4,20 @@ from time import time
 
 import orjson
 import sqlalchemy as sa
-from sqlalchemy.dialects.postgresql import insert
 
 from sandgate.egress.rules.caps import Answer, Ledger, Report
 from sandgate.egress.state.store.schema import ledgers, tasks
 
 # Creates the row or, by a change that is none, locks it.
-LOCK = (
-    insert(ledgers)
-    .on_conflict_do_update(index_elements=["nonce"], set_={"document": ledgers.c.document})
-    .returning(ledgers.c.document)
+LOCK = sa.text(
+    "INSERT INTO ledgers (nonce, document) VALUES (:nonce, '{}')"
+    " ON CONFLICT (nonce) DO UPDATE SET document = ledgers.document RETURNING document"
 )
 SAVE = ledgers.update().where(ledgers.c.nonce == sa.bindparam("of"))
 
 
 def answer(connection: sa.Connection, nonce: str, report: Report, wanted: list[int | None]) -> list[Answer]:
-    document = connection.execute(LOCK, {"nonce": nonce, "document": "{}"}).scalar_one()
+    document = connection.execute(LOCK, {"nonce": nonce}).scalar_one()
     ledger = Ledger(**orjson.loads(document))
     answers = ledger.answer(report, wanted, time())
     connection.execute(SAVE, {"of": nonce, "document": orjson.dumps(ledger).decode()})

@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 READ, WRITE = select.EPOLLIN, select.EPOLLOUT
 TURN_SECONDS = 0.001
+LONE_TURN_SECONDS = 0.004  # longer turns gather more writes, and wake the peers less often
+LONE_AFTER_SECONDS = 0.05
 EVENTS_PER_POLL = 128
 # The socket type without the standard library's wrapper, which is slow to build and to close.
 Socket = socket.SocketType
@@ -70,7 +72,8 @@ class Reactor:
         self.turn_ends = 0.0
         self._waiting: set[TurnTaker] = set()
         self._deferred: list[Callable[[], None]] = []
-        self._clock = 0.0
+        self._clock = self._lone_from = 0.0
+        self._latest: TurnTaker | None = None
         self._round_due = False
         self.loop.add_reader(self.epoll.fileno(), self._round)
 
@@ -98,7 +101,10 @@ class Reactor:
         now = monotonic()
         round_ends = now + TURN_SECONDS
         for taker in sorted(waiting, key=_by_clock):
-            started, self.turn_ends = now, now + TURN_SECONDS
+            if taker is not self._latest:
+                self._latest, self._lone_from = taker, now + LONE_AFTER_SECONDS
+            lone = now > self._lone_from and len(waiting) == 1
+            started, self.turn_ends = now, now + (LONE_TURN_SECONDS if lone else TURN_SECONDS)
             taker.take_turn()
             self._run_deferred()
             now = monotonic()

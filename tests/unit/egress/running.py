@@ -13,6 +13,7 @@ import httpx
 import yaml
 
 API_KEY = "test-api-key-0123456789abcdef"
+IMAGE_ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": "2097152", "MALLOC_TRIM_THRESHOLD_": "8388608"}
 
 
 def free_ports(count):
@@ -52,7 +53,7 @@ class Broker:
             "allow_networks": ["127.0.0.0/8"],
         }
         self.config_file.write_text(yaml.safe_dump(json.loads(json.dumps(defaults | config, default=str))))
-        self.env = os.environ | {"SANDGATE_API_KEY": API_KEY} | (env or {})
+        self.env = os.environ | IMAGE_ENVIRONMENT | {"SANDGATE_API_KEY": API_KEY} | (env or {})
         self.command = [sys.executable, "-m", "sandgate", "egress", "--config"]
 
     def start(self):

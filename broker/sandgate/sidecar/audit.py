@@ -5,7 +5,6 @@ import threading
 import time
 
 from sandgate.shim import wire
-from sandgate.sidecar.errors import Rejected
 
 # A kubelet rotates a log at 10 MiB by default, and keeps five files.
 ALLOWANCE_BYTES = 8 << 20
@@ -17,8 +16,8 @@ _repaid_at = _next_notice = 0.0
 _unrecorded = 0
 
 
-def admit() -> None:
-    """Raises Rejected while the log's allowance is used up: a call that cannot be recorded does not run."""
+def has_room() -> bool:
+    """False while the log's allowance is used up. The caller then refuses, and the refusal is counted."""
     global _next_notice, _unrecorded
     now = time.monotonic()
     used_up = _repaid_at > now + ALLOWANCE_BYTES * SECONDS_PER_BYTE
@@ -26,8 +25,7 @@ def admit() -> None:
     if _unrecorded and now >= _next_notice:
         log("request", decision="deny", reason="log allowance used up", count=_unrecorded)
         _next_notice, _unrecorded = now + NOTICE_SECONDS, 0
-    if used_up:
-        raise Rejected(429, "too many calls for the audit log; try again in a minute")
+    return not used_up
 
 
 def log(event: str, **fields: object) -> None:

@@ -38,6 +38,11 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
+def _require_log_room() -> None:
+    if not audit.has_room():
+        raise Rejected(429, "too many calls for the audit log; try again in a minute")
+
+
 class Server:
     def __init__(
         self, sidecar: Sidecar, listener: socket.socket, health: socket.socket | None, files: int
@@ -129,7 +134,7 @@ class Server:
                 with suppress(OSError):
                     client.socket.send(b"HTTP/1.1 100 Continue\r\n\r\n", socket.MSG_DONTWAIT)
         if len(client.data) >= head.size + head.body_size:
-            audit.admit()
+            _require_log_room()
             full = len(self._calls) >= MAX_CALLS or sum(self._calls.copy().values()) > MAX_CALL_BYTES
             if full or self._sidecar.stopping.is_set():
                 audit.log("request", decision="deny", reason="broker busy")
@@ -145,7 +150,7 @@ class Server:
     def _refuse_browsers(self, client: _Client, head: http.Head) -> None:
         own_hosts = (self._sidecar.settings.host.lower(), client.socket.getsockname()[0])
         if cause := http.browser_refusal(head.headers, own_hosts):
-            audit.admit()
+            _require_log_room()
             audit.log("request", decision="deny", reason=cause)
             raise Rejected(403, cause)
 

@@ -22,7 +22,7 @@ from sandgate.sidecar.process import landlock
 from sandgate.sidecar.profile import Profile
 from sandgate.sidecar.settings import CERTIFICATE_VARIABLES, Settings
 
-_M_ARENA_MAX, _PR_SET_CHILD_SUBREAPER = -8, 36
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX, _PR_SET_CHILD_SUBREAPER = -1, -3, -8, 36
 _CERTIFICATE_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 
 type Process = subprocess.Popen[bytes]
@@ -115,6 +115,9 @@ class LauncherPool:
         # With more arenas, glibc reads /proc and /sys from inside malloc. A watched thread would then
         # wait, holding the GIL, for an answer that needs the GIL.
         seccomp.libc.mallopt(_M_ARENA_MAX, 1)
+        # Or each block of bulk data would be given back to the kernel, and paged in again.
+        seccomp.libc.mallopt(_M_MMAP_THRESHOLD, 1 << 20)
+        seccomp.libc.mallopt(_M_TRIM_THRESHOLD, 2 << 20)
         # A daemon of the CLI stays a descendant, as Yama demands of a process whose calls are read.
         seccomp.libc.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
         self.settings, self.names, self.overwrite = settings, profile.environment, profile.flags["overwrite"]

@@ -1,6 +1,5 @@
 """Recognises paths that lead to what the CLI must not be told to touch."""
 
-import html
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
@@ -8,7 +7,10 @@ from urllib.parse import unquote
 
 from sandgate.sidecar.errors import Refused
 
-_JSON_ESCAPE = re.compile(r"\\+(?:u00([0-7][0-9a-fA-F])|(/))")
+# An ASCII character as JSON or HTML escapes it.
+_ESCAPE = re.compile(
+    r"\\u00([0-7][0-9a-f])|&#x0*([0-7][0-9a-f]);?|&#0*(1?[0-9]{2});?|\\/|&sol;", re.IGNORECASE
+)
 _INTO_PROC = re.compile(r"/proc/|/fd/[./]*\.\.")
 # The entries of /proc that show a process's variables, mounts or files.
 _PROC_ENTRY = re.compile(r"/(?:cwd|environ|fd|map_files|mem|mountinfo|mounts|mountstats|root|s?maps)\b")
@@ -43,6 +45,10 @@ def check_arguments(arguments: Iterable[str], credentials: Iterable[str]) -> Non
             raise refusal()
 
 
+def _unescaped(match: re.Match[str]) -> str:
+    return chr(int(match[3]) if match[3] else int(match[1] or match[2] or "2f", 16))
+
+
 class TextGuard:
     """For a kernel on which the CLI's own paths cannot be watched: searches all that the caller gives it."""
 
@@ -53,9 +59,7 @@ class TextGuard:
 
     def check(self, piece: str) -> None:
         text, self._tail = self._tail + piece, (self._tail + piece)[-_OVERLAP:]
-        text = unquote(
-            html.unescape(_JSON_ESCAPE.sub(lambda match: match[2] or chr(int(match[1], 16)), text))
-        )
+        text = unquote(_ESCAPE.sub(_unescaped, re.sub(r"\\+", r"\\", text))).replace("&period;", ".")
         if any(folder in text for folder in self._credentials):
             raise refusal()
         # Apart, so that no padding between the two hides them.

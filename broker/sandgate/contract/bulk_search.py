@@ -27,7 +27,8 @@ class BulkSearch:
         self._texts = {head for head in self._patterns if len(head) == _HEAD and head.isascii()}
         holders: dict[int, set[bytes]] = {}
         for head in self._patterns:
-            for byte in head if head.isascii() else sorted(head)[:2]:  # those that text is least likely to hold
+            # Of a binary head, only the bytes that text is least likely to hold.
+            for byte in head if head.isascii() else sorted(head)[:2]:
                 holders.setdefault(byte, set()).add(head)
         self._holders = sorted(holders.items(), key=lambda pair: -len(pair[1]))
 

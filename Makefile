@@ -7,7 +7,7 @@ export PWD := $(CURDIR)
 export PYTHONWARNINGS := ignore:DSA is deprecated
 
 CLUSTER := .local/cluster
-SCENARIOS ?= default playbooks host_path broken upgrade faults burst install
+SCENARIOS ?= default deploying host_path broken upgrade faults burst install
 BENCHMARKS ?= shim proxy routes neighbours audit cluster
 DEERFLOW ?=
 

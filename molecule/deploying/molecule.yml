@@ -1,4 +1,4 @@
 ---
 # The playbooks and the images: what they refuse, what they hide, and how they change keys.
 scenario:
-  name: playbooks
+  name: deploying

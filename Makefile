@@ -48,7 +48,7 @@ unit: tools-test
 # A cluster that was running stays; one that the scenarios start goes with them.
 # The reset is for after an interrupted run, when molecule would skip its create step.
 scenarios: tools-test
-	[ -e $(CLUSTER)/pid ] || trap '$(MAKE) --no-print-directory down' EXIT; \
+	[ -e $(CLUSTER)/pid ] || [ -n "$(KEEP_CLUSTER)" ] || trap '$(MAKE) --no-print-directory down' EXIT; \
 	ansible-playbook playbooks/local_up.yml </dev/null; \
 	for scenario in $(filter-out $(SKIP),$(SCENARIOS)); do \
 		molecule reset --scenario-name $$scenario </dev/null; \

@@ -37,3 +37,8 @@
           sandgate_registry: "{{ sandgate_registry }}-{{ last_release }}"
           sandgate_architectures: ["{{ 'arm64' if lookup('ansible.builtin.pipe', 'uname -m') == 'aarch64' else 'amd64' }}"]
       changed_when: true
+
+    # The tests run in the node's network, where no library can be downloaded.
+    - name: Build this checkout's images
+      ansible.builtin.include_role:
+        name: sandgate.sandgate.images

@@ -21,6 +21,7 @@ from harness.canary import canary_pod, canary_users
 from harness.release import Release
 from local import NODE, PROJECT, Operator, run, service_api, site
 
+from sandgate.provisioner.sandbox import ANSWERED
 from tests.bench import starts
 
 NAMESPACE = "bench"
@@ -90,7 +91,7 @@ def pod_lists(release):
 
 
 def listing(release, operator, _):
-    """The node holds 110 pods, so these ask for a node that does not exist and stay Pending."""
+    """The node holds 110 pods, so these ask for a node that does not exist, and are marked as usable."""
     unplaced = {"sandbox": {"nodeSelector": {"sandgate.dev/absent": "yes"}}}
     settings = {"maxSandboxesPerUser": 0, "startWaitSeconds": 1, "reapIntervalSeconds": 100}
     operator.deploy(sandgate_values={**VALUES, **unplaced, "provisioner": settings})
@@ -101,6 +102,7 @@ def listing(release, operator, _):
         requests = [{"sandbox_id": secrets.token_hex(8), "thread_id": "bench"} for _ in range(count - made)]
         with ThreadPoolExecutor(20) as pool:
             list(pool.map(lambda request: api.ok("POST", "/api/sandboxes", request), requests))
+        release.kubectl("annotate", "pods", f"--selector={release.selector('sandbox')}", f"{ANSWERED}=true")
         made = api.ok("GET", "/api/sandboxes")["count"]
         assert made == count
         time.sleep(3)

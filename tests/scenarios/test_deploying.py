@@ -246,12 +246,14 @@ def test_any_admission_controllers_refusal_is_named(operator, release):
         release.kubectl("delete", "quota", "strict")
 
 
-def test_a_rollback_finds_the_key_of_a_route_that_was_removed(operator, release, new_sandbox):
+def test_a_rollback_finds_the_key_of_a_route_that_was_removed(operator, release):
+    operator.deploy()
+    revision = operator.revision()
     other = {"preset": "openai", "upstream": "https://llm.example.com/v1"}
     operator.deploy(
         sandgate_route_keys={"other": "other-key"}, sandgate_values={"egress": {"llm": {"other": other}}}
     )
-    operator.helm("rollback", "sandgate", "--wait", "--timeout=120s")
+    operator.helm("rollback", "sandgate", revision, "--wait", "--timeout=120s")
     (broker,) = release.containers("egress")
     assert broker.host.file("/keys/llm/chat/key").content_string.startswith("route-key")
 

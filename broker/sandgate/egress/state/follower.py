@@ -1,14 +1,17 @@
-"""Keeps the task table equal to the store, and empties it when that can no longer be shown."""
+"""Keeps the tasks and the vault equal to the store, and empties them when that can no longer be shown."""
 
 import asyncio
 import logging
 from contextlib import suppress
 from time import monotonic
 
+import sqlalchemy as sa
+
 from sandgate.egress.state.errors import StoreError
-from sandgate.egress.state.store import policies
+from sandgate.egress.state.store import entries, policies
 from sandgate.egress.state.store.database import Database
-from sandgate.egress.state.tasks import TaskTable
+from sandgate.egress.state.tasks import TaskRow, TaskTable
+from sandgate.egress.state.vault import Vault
 
 log = logging.getLogger(__name__)
 
@@ -17,11 +20,17 @@ REFRESH_TIMEOUT_SECONDS = 2.0
 MIN_POLL_GAP_SECONDS = 0.002  # bounds the load that a flood of wrong tokens puts on the store
 
 
+def changes(connection: sa.Connection, after: int) -> tuple[int, list[TaskRow], list[entries.Entry]]:
+    latest, rows = policies.changes(connection, after)
+    return latest, rows, entries.changes(connection, after) if latest > after else []
+
+
 class Follower:
-    def __init__(self, tasks: TaskTable, database: Database, grace_seconds: float) -> None:
+    def __init__(self, tasks: TaskTable, vault: Vault, database: Database, grace_seconds: float) -> None:
         self.trusted = False
         self.store_up = False
         self._tasks = tasks
+        self._vault = vault
         self._database = database
         self._grace_seconds = grace_seconds
         self._revision = 0
@@ -68,23 +77,28 @@ class Follower:
     async def catch_up(self) -> None:
         while True:
             asked_at, after = monotonic(), self._revision
-            latest, rows = await self._database.follow.run(policies.changes, after)
+            latest, rows, stored = await self._database.follow.run(changes, after)
             if after != self._revision:  # the table was emptied meanwhile
                 continue
             if latest < after:
                 log.warning("the store has gone back in time: loading every policy again")
                 self._start_over()
                 continue
+            # What lies past the end of a full page is read again with the next.
+            ends = [page[-1].revision for page in (rows, stored) if len(page) == policies.CHANGES_PER_PAGE]
+            self._revision = min([latest, *ends])
+            for entry in stored:
+                self._vault.apply(entry)
             for row in rows:
                 self._tasks.apply(row)
-            if len(rows) < policies.CHANGES_PER_PAGE:
-                self._revision = max(latest, rows[-1].revision if rows else 0)
+            if not ends:
                 break
-            self._revision = rows[-1].revision
-        self._tasks.confirmed_at, self._silent_seconds = asked_at, 0.0
+        self._tasks.confirmed_at = self._vault.confirmed_at = asked_at
+        self._silent_seconds = 0.0
         self.trusted = self.store_up = True
 
     def _start_over(self) -> None:
         self.trusted = False
         self._revision = 0
         self._tasks.clear()
+        self._vault.clear()

@@ -18,6 +18,7 @@ from sandgate.egress.state.store.authorities import with_authorities
 from sandgate.egress.state.store.database import Database, parse_url
 from sandgate.egress.state.store.schema import advance
 from sandgate.egress.state.tasks import ADDRESS_FRESHNESS_SECONDS, Task, TaskTable
+from sandgate.egress.state.vault import Vault
 
 log = logging.getLogger(__name__)
 
@@ -28,13 +29,14 @@ VOLUME_FRACTION = 0.8  # the rest is for policies, the write-ahead log and pages
 
 
 class State:
-    """Audit lines also go to `audit_fd`, unless it is None. A bad `database_url` raises StartError."""
+    """Audit lines also go to `audit_fd`, unless it is None. A bad setting raises StartError."""
 
     def __init__(
         self,
         *,
         database_url: str,
         ca_file: Path | None = None,
+        storage_key_file: Path | None = None,
         audit_retention_days: float = 30,
         audit_max_bytes: int | None = None,
         audit_fd: int | None = 1,
@@ -44,6 +46,7 @@ class State:
     ) -> None:
         self.fault: str | None = None
         self.tasks = TaskTable()
+        self.vault = Vault(storage_key_file)
         self.audit = Audit(audit_buffer_bytes)
         self.space = Space(audit_max_bytes, audit_task_bytes)
         self.caps = Caps()
@@ -105,10 +108,14 @@ class State:
     async def start(self) -> None:
         """Migrate the store and load the policies. Raises StartError."""
         self.database = Database(with_authorities(self._database_url, self._ca_file))
-        self.follower = Follower(self.tasks, self.database, self._store_grace_seconds)
+        self.follower = Follower(self.tasks, self.vault, self.database, self._store_grace_seconds)
         try:
+            self.vault.start(self.database, self.refresh)
             await self.database.migrate()
             await self.follower.catch_up()
+        except StartError:
+            self.database.close()
+            raise
         except StoreError as error:
             self.database.close()
             raise StartError(f"database: {error}") from None
@@ -144,6 +151,7 @@ class State:
             self.fault = f"the broker's background job {job.get_name()} has ended"
             log.critical(self.fault, exc_info=job.exception())
             self.tasks.clear()
+            self.vault.clear()
 
     async def _watch_space(self) -> None:
         while True:

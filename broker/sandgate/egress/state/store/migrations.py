@@ -69,7 +69,20 @@ def add_allowances_and_ledgers(connection: sa.Connection) -> None:
     added.create_all(connection, checkfirst=False)
 
 
-STEPS: list[Callable[[sa.Connection], None]] = [add_tasks_and_audit, add_allowances_and_ledgers]
+def add_vault(connection: sa.Connection) -> None:
+    sa.Table(
+        "vault",
+        sa.MetaData(),
+        sa.Column("owner", sa.Text, primary_key=True),
+        sa.Column("name", sa.Text, primary_key=True),
+        *required(sa.BigInteger, "revision"),
+        sa.Column("sealed", sa.LargeBinary),
+        *required(sa.Double, "updated_at"),
+        sa.Index("ix_vault_revision", "revision"),
+    ).create(connection)
+
+
+STEPS: list[Callable[[sa.Connection], None]] = [add_tasks_and_audit, add_allowances_and_ledgers, add_vault]
 
 
 def upgrade(connection: sa.Connection) -> None:

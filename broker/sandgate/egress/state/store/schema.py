@@ -69,6 +69,17 @@ ledgers = sa.Table(
     sa.Column("document", sa.Text, nullable=False),
 )
 
+# Users' keys and the broker's own secrets, each encrypted under a key that is not in the database.
+vault = sa.Table(
+    "vault",
+    metadata,
+    sa.Column("owner", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("revision", sa.BigInteger, nullable=False, index=True),
+    sa.Column("sealed", sa.LargeBinary),
+    sa.Column("updated_at", sa.Double, nullable=False),
+)
+
 ADVANCE = (
     clocks.update()
     .where(clocks.c.name == sa.bindparam("clock"))

@@ -65,9 +65,9 @@ class MaskedStream:
         self._mask = mask
         self._held = b""
 
-    def feed(self, piece: bytes) -> bytes:
+    def feed(self, piece: bytes, last: bool = False) -> bytes:
         data = self._mask.apply(self._held + piece)
-        cut = self._mask.undecided_from(data)
+        cut = len(data) if last else self._mask.undecided_from(data)
         self._held = data[cut:]
         return data[:cut]
 

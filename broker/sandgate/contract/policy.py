@@ -21,6 +21,8 @@ HostRule = Annotated[Name, AfterValidator(_checked_rule)]
 HostRuleList = Annotated[list[HostRule], Field(max_length=MAX_RULES, fail_fast=True)]
 Seconds = Annotated[float, Field(gt=0, le=MAX_TTL_SECONDS)]
 Limit = Annotated[int, Field(ge=0, lt=2**62)]
+# It can stand in the path of a key's file, and in a command that a message suggests.
+User = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-][A-Za-z0-9._@+-]{0,254}$")]
 
 
 class Grants(BaseModel):
@@ -37,6 +39,7 @@ class Grants(BaseModel):
     mcp_tools: dict[Name, Names] | None = None
     requests_per_minute: Limit | None = None
     max_total_tokens: Limit | None = None
+    credentials: Names = []
 
 
 def problems(error: ValidationError) -> str:

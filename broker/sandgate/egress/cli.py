@@ -29,13 +29,13 @@ def egress(arguments: list[str]) -> int:
     sys.set_int_max_str_digits(sys.int_info.str_digits_check_threshold)
     try:
         config = load_config(options.config, os.environ)
-        state, routes = prepare(config)
+        prepared = prepare(config)
         if options.check:
             print(config.describe())
             return 0
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-        uvloop.run(serve(config, os.environ.get("SANDGATE_API_KEY", ""), state, routes))
+        uvloop.run(serve(config, os.environ.get("SANDGATE_API_KEY", ""), *prepared))
     except ConfigError as error:
         print(f"sandgate egress: {options.config}: {error}", file=sys.stderr)
         return 2

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, Self
 from urllib.parse import unquote, urlsplit
 
 import yaml
@@ -19,9 +19,10 @@ from pydantic import (
 )
 
 from sandgate.contract.hosts import join_authority, normalise_host, split_authority
-from sandgate.egress.keys.settings import RouteName
+from sandgate.egress.keys.settings import AuthoritySettings, RouteName
 from sandgate.egress.llm.settings import LlmSettings
 from sandgate.egress.mcp.settings import McpSettings
+from sandgate.egress.rest.settings import RestSettings
 
 MAX_FILE_BYTES = 1 << 20
 ENVIRONMENT_OVERRIDES = {
@@ -114,13 +115,33 @@ class Config(Section):
     limits: Limits = Limits()
     llm: dict[RouteName, LlmSettings] = {}
     mcp: dict[RouteName, McpSettings] = {}
+    credentials: dict[RouteName, RestSettings] = {}
+    authority: AuthoritySettings | None = None
+    storage_key_file: Path = Path("storage.key")
 
     @model_validator(mode="before")
     @classmethod
     def _empty_means_none(cls, given: dict[str, Any]) -> dict[str, Any]:
         """A key whose entries are all commented out reads as null."""
-        optional = ("allow_networks", "allow_private_hosts", "upstream_proxy", "limits", "llm", "mcp")
+        optional = (
+            "allow_networks",
+            "allow_private_hosts",
+            "upstream_proxy",
+            "limits",
+            "llm",
+            "mcp",
+            "credentials",
+        )
         return {key: value for key, value in given.items() if value is not None or key not in optional}
+
+    @model_validator(mode="after")
+    def _credentials_can_be_served(self) -> Self:
+        if self.credentials and not self.authority:
+            raise ValueError("credentials need an authority, which signs for the hosts that are opened")
+        for name in self.credentials:
+            if name.startswith(("llm.", "mcp.")):
+                raise ValueError(f"credentials: {name} would share its stored keys with a route; rename it")
+        return self
 
     def describe(self) -> str:
         """One line for each setting, without passwords."""
@@ -147,7 +168,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def load_config(path: Path, environment: Mapping[str, str]) -> Config:
-    document = _read_document(path)
+    document = {"storage_key_file": path.with_name("storage.key")} | _read_document(path)
     document |= {
         key: environment[name] for key, name in ENVIRONMENT_OVERRIDES.items() if environment.get(name)
     }
@@ -160,7 +181,7 @@ def load_config(path: Path, environment: Mapping[str, str]) -> Config:
 def _in_words(problem: Mapping[str, Any]) -> str:
     plainer = {"extra_forbidden": "unknown key", "tuple_type": "expected a list, such as [a, b]"}
     cause = plainer.get(problem["type"], problem["msg"]).removeprefix("Value error, ")
-    return f"{'.'.join(map(str, problem['loc']))}: {cause}"
+    return f"{'.'.join(map(str, problem['loc']))}: {cause}".removeprefix(": ")
 
 
 def _read_document(path: Path) -> dict[str, Any]:

@@ -7,11 +7,12 @@ import os
 import signal
 import socket
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 from sandgate.egress.config import Address, Config
 from sandgate.egress.control.api import ControlApi
 from sandgate.egress.control.metrics import ProxyCollector
+from sandgate.egress.keys.authority import Authority
 from sandgate.egress.keys.route import Route
 from sandgate.egress.llm.route import LlmRoute
 from sandgate.egress.mcp.route import McpRoute
@@ -20,7 +21,8 @@ from sandgate.egress.net.stream import Acceptor
 from sandgate.egress.net.tls import client_context
 from sandgate.egress.proxy.listener import Listener
 from sandgate.egress.proxy.shared import Routes, Shared
-from sandgate.egress.state import StartError, State
+from sandgate.egress.rest.route import RestRoute
+from sandgate.egress.state import StartError, State, StoreError
 
 log = logging.getLogger(__name__)
 
@@ -51,37 +53,50 @@ def _listen(
     return Acceptor(taker, listener, accepted)
 
 
-def prepare(config: Config) -> tuple[State, Routes]:
+def prepare(config: Config) -> tuple[State, Routes, Authority | None]:
     """All of the start that a running broker cannot notice: no port, and no database. Raises StartError."""
+    keyed = [*config.credentials.values(), *config.llm.values(), *config.mcp.values()]
+    needs_vault = config.authority or any(each.per_user for each in keyed)
     state = State(
         database_url=config.database,
         ca_file=config.ca_file,
         audit_retention_days=config.audit_retention_days,
         audit_max_bytes=config.audit_max_bytes,
+        storage_key_file=config.storage_key_file if needs_vault else None,
     )
-    routes: dict[tuple[str, str], Route] = {}
+    vault = state.vault
     try:
         if config.ca_file:
             client_context(None, str(config.ca_file))
-        routes |= {("llm", name): LlmRoute(name, each, state.caps) for name, each in config.llm.items()}
-        routes |= {("mcp", name): McpRoute(name, each) for name, each in config.mcp.items()}
+        authority = Authority(config.authority, vault) if config.authority else None
+        routes: list[Route] = [
+            *(RestRoute(name, each, vault) for name, each in config.credentials.items()),
+            *(LlmRoute(name, each, vault, state.caps) for name, each in config.llm.items()),
+            *(McpRoute(name, each, vault) for name, each in config.mcp.items()),
+        ]
     except OSError as error:
         raise StartError(f"ca_file {config.ca_file}: {error.strerror}") from None
     except ValueError as error:
         raise StartError(str(error)) from None
-    return state, routes
+    return state, {(route.kind, route.name): route for route in routes}, authority
 
 
-async def serve(config: Config, api_key: str, state: State, routes: Routes) -> None:
+async def serve(
+    config: Config, api_key: str, state: State, routes: Routes, authority: Authority | None
+) -> None:
     """Run until SIGTERM or SIGINT; a second one cuts the drain short. Raises StartError."""
     stop, hurry = asyncio.Event(), asyncio.Event()
-    control = ControlApi(state, api_key, config.llm.keys(), config.mcp.keys())
-    shared = Shared(config, state, routes)
+    control = ControlApi(state, api_key, routes)
+    shared = Shared(config, state, routes, authority)
     listener = Listener(shared)
     control.metrics.register(ProxyCollector(shared))
     async with AsyncExitStack() as running:
         await state.start()
         running.push_async_callback(state.stop)
+        if authority:
+            with suppress(StoreError):  # it is tried again in a second
+                await authority.adopt()
+            running.callback(asyncio.create_task(authority.follow_files()).cancel)
         for number in (signal.SIGTERM, signal.SIGINT):
             shared.reactor.loop.add_signal_handler(number, lambda: (hurry if stop.is_set() else stop).set())
         if config.canary_listen:

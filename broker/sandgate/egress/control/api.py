@@ -29,15 +29,13 @@ OPEN_PATHS = ("/health", "/alive", "/metrics")
 class ControlApi:
     """`metrics` is open to more collectors. Raises StartError."""
 
-    def __init__(
-        self, state: State, api_key: str, llm_routes: Collection[str], mcp_routes: Collection[str]
-    ) -> None:
+    def __init__(self, state: State, api_key: str, routes: Collection[tuple[str, str]]) -> None:
         self._state = state
         self._api_key = api_key.strip()
         if not self._api_key:
             raise StartError("SANDGATE_API_KEY is not set: the control API never runs without a key")
         self._key_hash = hash_token(self._api_key)
-        self._routes = llm_routes, mcp_routes
+        self._routes = routes
         self.metrics = CollectorRegistry()
         self.metrics.register(StateCollector(state))
         ProcessCollector(registry=self.metrics)
@@ -106,7 +104,7 @@ class ControlApi:
     async def _register(self, request: web.Request) -> web.Response:
         task_id = task_id_of(request)
         policy = Policy.parse(await request.read())
-        policy.check(*self._routes)
+        policy.check(self._routes)
         token, expires_at = await self._database.write.run(policies.register, task_id, policy, self._api_key)
         await self._state.refresh()
         return answer({"task_id": task_id, "token": token, "expires_at": timestamp(expires_at)})

@@ -1,13 +1,15 @@
-"""The settings that all routes have, as the egress broker's configuration file gives them."""
+"""The settings that routes and credentials share, as the egress broker's configuration file gives them."""
 
 import ipaddress
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from sandgate.contract.policy import HostRule
 from sandgate.egress.rules.paths import stays_below_base
+from sandgate.egress.rules.request_rules import checked_rule
 
 RouteName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$")]
 
@@ -19,14 +21,24 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-class RouteSettings(BaseModel):
+class AuthoritySettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    cert_file: Path
+    key_file: Path
+
+
+class KeySettings(BaseModel):
     # An upstream may have been written with a password in it, which an error must not repeat.
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
-    upstream: str
     header: str = Field("Authorization", pattern=r"^[A-Za-z0-9_-]+$")
     prefix: str | None = Field(None, pattern=r"^[ -~]*$")
+    username: str | None = Field(None, pattern=r"^[!-9;-~]+$")
+    query_parameter: str | None = Field(None, pattern=r"^[A-Za-z0-9_.-]+$")
     key_file: Path | None = None
+    per_user: bool = False
+    github_app: None = None
     ca_file: Path | None = None
     allow_plain_http: bool = False
 
@@ -41,6 +53,25 @@ class RouteSettings(BaseModel):
     def _scheme_is_followed_by_a_space(cls, prefix: str | None) -> str | None:
         """YAML drops the space of an unquoted `Bearer `."""
         return f"{prefix} " if prefix and prefix.lower() in ("bearer", "basic", "token") else prefix
+
+    @model_validator(mode="after")
+    def _has_one_key(self) -> Self:
+        if self.per_user and self.key_file:
+            raise ValueError("give per_user or key_file, not both; {user} in key_file gives each user a file")
+        if self.username and self.query_parameter:
+            raise ValueError("give username or query_parameter, not both")
+        return self
+
+
+class CredentialSettings(KeySettings):
+    preset: str | None = None
+    hosts: tuple[HostRule, ...] = Field(min_length=1)
+    allow: tuple[Annotated[str, AfterValidator(checked_rule)], ...] | None = None
+    access: Literal["read", "write"] = "read"
+
+
+class RouteSettings(KeySettings):
+    upstream: str
 
     @model_validator(mode="after")
     def _upstream_is_safe_for_a_key(self) -> Self:

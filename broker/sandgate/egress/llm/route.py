@@ -5,9 +5,8 @@ from typing import Any
 
 from sandgate.egress.http.documents import Hold, serialise
 from sandgate.egress.http.refusal import Headers, Refusal, quoted
-from sandgate.egress.keys.credential import Credential
-from sandgate.egress.keys.headers import as_json, header
-from sandgate.egress.keys.route import MAX_NAME_CHARACTERS, Filter, Reader
+from sandgate.egress.keys.headers import JSON_TYPE, as_json, header, without_logins
+from sandgate.egress.keys.route import MAX_NAME_CHARACTERS, Filter, Reader, UrlRoute
 from sandgate.egress.llm import requests
 from sandgate.egress.llm.presets import PRESETS
 from sandgate.egress.llm.settings import LlmSettings
@@ -16,6 +15,7 @@ from sandgate.egress.rules.paths import PathRules, stays_below_base
 from sandgate.egress.rules.targets import RouteTarget
 from sandgate.egress.state import Task
 from sandgate.egress.state.caps import Caps, TaskCaps, Ticket
+from sandgate.egress.state.vault import Vault
 from sandgate.egress.steps import Bytes, Steps
 
 USUAL_OUTPUT_TOKENS = 4096
@@ -37,17 +37,20 @@ def provider_error(refusal: Refusal, headers: Headers, preset: str | None) -> by
     return serialise({"error": error | {"param": None, "code": "sandgate_refused"}})
 
 
-class LlmRoute:
-    def __init__(self, name: str, settings: LlmSettings, caps: Caps) -> None:
+class LlmRoute(UrlRoute):
+    kind = "llm"
+
+    def __init__(self, name: str, settings: LlmSettings, vault: Vault, caps: Caps) -> None:
+        super().__init__(name, settings, vault)
         self.settings = settings
-        self.credential = Credential(f"llm.{name}", settings)
-        self.base = self.credential.path.rstrip("/")
+        self.base = self.base_path.rstrip("/")
         self.caps = caps
-        self.preset: str | None = settings.preset
+        self.preset = settings.preset
         self.preset_paths = PathRules(PRESETS[settings.preset].paths)
         self._paths = PathRules((*PRESETS[settings.preset].paths, *settings.allow_paths))
 
-    def objection(self, method: str, path: str) -> Refusal | None:
+    def objection(self, target: RouteTarget) -> Refusal | None:
+        method, path = target.method, target.path
         if not stays_below_base(path):
             return Refusal(400, "the path could leave the route", quoted(path))
         if not self._paths.allow(method, path):
@@ -57,6 +60,9 @@ class LlmRoute:
 
     def reader(self, task: Task, token: bytes, target: RouteTarget, headers: Headers) -> Reader:
         return LlmReader(self, task, token, target, headers)
+
+    def explain(self, refusal: Refusal, headers: Headers) -> tuple[Headers, bytes]:
+        return [JSON_TYPE], provider_error(refusal, headers, self.preset)
 
 
 class LlmReader(Reader):
@@ -84,7 +90,7 @@ class LlmReader(Reader):
         )
 
     def read(self, body: Bytes | None, hold: Hold) -> Steps[list[Bytes]]:
-        task, (_, _, _, method, path, query) = self.task, self.target
+        task, (_, _, _, method, path, query, *_) = self.task, self.target
         pieces: list[Bytes] = [body] if body else []
         if body and self.needs_body:
             self.headers = as_json(self.headers)
@@ -93,8 +99,8 @@ class LlmReader(Reader):
             yield from self._checked({}, b"", hold)
         if task.max_total_tokens is not None or task.requests_per_minute is not None:
             yield from self._keep_to_caps()
-        if query or self.credential.query:
-            token, pairs = self.token.decode(), (self.credential.query, *query.split("&"))
+        if query or self._route.base_query:
+            token, pairs = self.token.decode(), (self._route.base_query, *without_logins(query).split("&"))
             query = "&".join(pair for pair in pairs if pair and token not in pair)
         self.path = (self._route.base + path + (f"?{query}" if query else "")).encode("latin-1")
         if method == "POST":

@@ -34,6 +34,6 @@ class LlmSettings(RouteSettings):
 
     @model_validator(mode="after")
     def _provider_has_a_key(self) -> Self:
-        if self.key_file is None and self.upstream == PRESETS[self.preset].upstream:
+        if not (self.key_file or self.per_user) and self.upstream == PRESETS[self.preset].upstream:
             raise ValueError(f"key_file is needed for {self.preset}")
         return self

@@ -6,15 +6,15 @@ from typing import Any
 
 from sandgate.egress.http.documents import Hold, serialise
 from sandgate.egress.http.refusal import Headers, Refusal
-from sandgate.egress.keys.credential import Credential
 from sandgate.egress.keys.headers import JSON_TYPE, as_json
-from sandgate.egress.keys.route import Filter, Reader
+from sandgate.egress.keys.route import Filter, Reader, UrlRoute
 from sandgate.egress.mcp.replies import BodyRewriter, EventRewriter, Rewriter, ping_carrying
 from sandgate.egress.mcp.requests import Messages, allowed_tools, json_rpc_error, parse_messages
 from sandgate.egress.mcp.settings import McpSettings
 from sandgate.egress.mcp.signed_ids import Purpose, SignedIds
 from sandgate.egress.rules.targets import RouteTarget
 from sandgate.egress.state import Task
+from sandgate.egress.state.vault import Vault
 from sandgate.egress.steps import Bytes, Steps
 
 _SESSION = b"mcp-session-id"
@@ -22,23 +22,33 @@ _SIGNED_HEADERS: dict[bytes, Purpose] = {_SESSION: "session", b"last-event-id": 
 _ENDPOINT_QUERY = "session_id="
 
 
-class McpRoute:
-    preset: str | None = None
+def rpc_refusal(refusal: Refusal) -> tuple[Headers, bytes]:
+    return [JSON_TYPE], refusal.body or serialise(json_rpc_error(refusal))
 
-    def __init__(self, name: str, settings: McpSettings) -> None:
-        self.name = name
+
+class McpRoute(UrlRoute):
+    kind = "mcp"
+
+    def __init__(self, name: str, settings: McpSettings, vault: Vault) -> None:
+        super().__init__(name, settings, vault)
         self.settings = settings
-        self.credential = credential = Credential(f"mcp.{name}", settings)
-        self.path = ((credential.path or "/") + (f"?{credential.query}" if credential.query else "")).encode()
+        self.path = ((self.base_path or "/") + (f"?{self.base_query}" if self.base_query else "")).encode()
         self._tools = None if settings.tools is None else frozenset(settings.tools)
 
     def tools(self, task: Task) -> Set[str] | None:
         return allowed_tools(self._tools, task.mcp_tools.get(self.name))
 
-    def objection(self, method: str, path: str) -> Refusal | None:
-        if path not in ("", "/"):
+    def below_base(self, path: str) -> str | None:
+        """An HTTP+SSE client is told to post to the route's own path, whichever door it came by."""
+        return "" if path == f"/mcp/{self.name}" else super().below_base(path)
+
+    def explain(self, refusal: Refusal, headers: Headers) -> tuple[Headers, bytes]:
+        return rpc_refusal(refusal)
+
+    def objection(self, target: RouteTarget) -> Refusal | None:
+        if target.path not in ("", "/"):
             return Refusal(404, "no such path", f"use /mcp/{self.name}")
-        if method not in ("GET", "POST", "DELETE"):
+        if target.method not in ("GET", "POST", "DELETE"):
             return Refusal(405, "method not allowed", "", [(b"allow", b"GET, POST, DELETE")])
         return None
 

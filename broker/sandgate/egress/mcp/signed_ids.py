@@ -8,7 +8,7 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 from typing import Literal
 from urllib.parse import quote_from_bytes
 
-from sandgate.egress.keys.key_file import Key
+from sandgate.egress.keys.sources import Key
 
 Purpose = Literal["session", "event", "endpoint", "refusal"]
 

@@ -13,6 +13,8 @@ from sandgate.egress.steps import Bytes
 log = logging.getLogger(__name__)
 
 READ_BYTES = 1 << 16  # more than a TLS record, so that OpenSSL never holds bytes that epoll cannot see
+TLS_RECORD_BYTES = 1 << 14
+RECORDS_PER_READ = 8
 CONGESTED_BYTES = 1 << 16
 ACCEPTS_PER_TURN = 32
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
@@ -133,15 +135,24 @@ class Stream:
                 return
         if not channel.wanted & READ:
             return
+        recv, broken = channel.socket.recv, False
+        earlier: list[bytes] = []
+        data: bytes | None
         try:
-            data = channel.socket.recv(READ_BYTES)
+            # TLS gives one record to a read, and a full one is seldom the last.
+            while len(data := recv(READ_BYTES)) == TLS_RECORD_BYTES and len(earlier) < RECORDS_PER_READ - 1:
+                earlier.append(data)
         except _WOULD_BLOCK:
-            return
+            data = None
         except OSError:
-            return self.abort()
-        if data:
-            self._receiver.data_received(data)
-        else:
+            data, broken = None, True
+        if earlier:
+            self._receiver.data_received(b"".join([*earlier, data or b""]))
+        elif data:
+            return self._receiver.data_received(data)
+        if broken:
+            self.abort()
+        elif data == b"" and self.open:
             self._eof = True
             self.set_reading(self.reading)
             self._receiver.eof_received()
@@ -155,6 +166,9 @@ class Stream:
                 del unsent[: channel.socket.send(unsent)]
             if self._after_flush:
                 action, self._after_flush = self._after_flush, None
+                if isinstance(channel.socket, ssl.SSLSocket):
+                    with suppress(OSError, ValueError):  # it sends the closing alert, and would wait for one
+                        channel.socket.unwrap()
                 action()
         except _WOULD_BLOCK:
             pass

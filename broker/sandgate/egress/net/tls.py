@@ -1,4 +1,4 @@
-"""TLS to an upstream, directly on the socket.
+"""TLS, directly on the socket.
 
 The event loop's TLS transport drops what it has buffered when the peer closes while reading is paused,
 and keeps buffers as large as the largest body for each connection.
@@ -12,6 +12,8 @@ from functools import lru_cache
 from sandgate.egress.net.reactor import READ, WRITE, Channel
 from sandgate.egress.net.worker import ready_to
 from sandgate.egress.steps import Steps
+
+TLS_BYTES = 40 << 10  # what OpenSSL keeps for a connection
 
 
 def client_context(only: str | None, beside_system: str | None) -> ssl.SSLContext:
@@ -32,12 +34,19 @@ def _context(ca_file: str | None, with_system: bool, _modified: float) -> ssl.SS
     return context
 
 
-def secure(plain: Channel, context: ssl.SSLContext, host: str) -> Steps[Channel]:
-    """Take over a channel, and verify that `host` is at its other end. Raises OSError, having closed it."""
+def secure(plain: Channel, context: ssl.SSLContext, host: str | None) -> Steps[Channel]:
+    """Take over a channel, and verify that `host` is at its other end; with none, be the server.
+
+    Raises OSError, having closed it.
+    """
     with socket.socket(fileno=plain.release().detach()) as connection:  # wrapping moves the descriptor out
         connection.setblocking(False)
         secured = context.wrap_socket(
-            connection, server_hostname=host, do_handshake_on_connect=False, suppress_ragged_eofs=False
+            connection,
+            not host,
+            do_handshake_on_connect=False,
+            suppress_ragged_eofs=not host,
+            server_hostname=host,
         )
     channel = Channel(plain.taker, secured)
     try:

@@ -8,6 +8,8 @@ from sandgate.egress.rules.targets import Announcement, Target
 from sandgate.egress.state import StoreError, Task
 from sandgate.egress.steps import Steps
 
+CERTIFICATES = b"application/pem-certificate-chain"  # a pod that asks for this learns whom to trust
+
 
 class Arrival(Exchange):
     __slots__ = ()
@@ -31,5 +33,9 @@ class Arrival(Exchange):
             yield from awaited(self.shared.state.arrival(task, self.connection.address))
         except StoreError:
             raise Refusal(503, "unavailable", "the broker cannot reach its policy store") from None
-        self.write_whole_reply(204, b"", b"")
+        authority = self.shared.authority
+        if authority and (b"accept", CERTIFICATES) in lower_names(self.request.headers):
+            self.write_whole_reply(200, b"Content-Type: %b\r\n" % CERTIFICATES, authority.anchor)
+        else:
+            self.write_whole_reply(204, b"", b"")
         self.finish()

@@ -7,6 +7,7 @@ from sandgate.egress.http.messages import Request, RequestReader
 from sandgate.egress.http.refusal import Refusal
 from sandgate.egress.net.reactor import Channel, Socket
 from sandgate.egress.net.stream import Stream
+from sandgate.egress.net.tls import TLS_BYTES
 from sandgate.egress.proxy.shared import Shared
 from sandgate.egress.rules.decision import Exceeded, past_limit
 from sandgate.egress.state import Task
@@ -14,7 +15,7 @@ from sandgate.egress.state import Task
 REQUESTS_WHILE_AUDIT_IS_BEHIND = 50  # a second, for each task
 
 type State = Literal["idle", "serving", "ending", "serving last", "lingering", "relaying", "closed"]
-type Event = Literal["request", "reply", "final reply", "input ends", "switch"]
+type Event = Literal["request", "reply", "final reply", "input ends", "switch", "reopen"]
 
 # Any state can also become "closed", which is for good.
 NEXT: dict[State, dict[Event, State]] = {
@@ -30,8 +31,8 @@ NEXT: dict[State, dict[Event, State]] = {
     "serving last": {"reply": "ending", "final reply": "closed", "switch": "relaying"},
     # Input is discarded: closing with some unread sends a reset, which can destroy the reply on its way.
     "lingering": {"input ends": "closed"},
-    # The request has the socket.
-    "relaying": {},
+    # The request has the socket. An opened tunnel gives it back.
+    "relaying": {"reopen": "idle"},
     "closed": {"input ends": "closed"},
 }
 
@@ -55,6 +56,7 @@ class Connection:
     __slots__ = (
         "_door_for",
         "_reader",
+        "_tls_bytes",
         "account",
         "address",
         "exchange",
@@ -76,6 +78,7 @@ class Connection:
         self.known_as: tuple[object, Task | None] = None, None  # the last credentials, and their task
         self._door_for = door_for
         self._reader = RequestReader()
+        self._tls_bytes = 0
         self.account = account = shared.account_of(address)
         self.stream = Stream(Channel(account, socket), self)
         exceeded = shared.exceeded_by_one_more(account)
@@ -212,6 +215,17 @@ class Connection:
         self._reader.close()
         return channel, unsent, pipelined
 
+    @property
+    def has_early_bytes(self) -> bool:
+        return bool(self._reader.rest)
+
+    def reopen(self, channel: Channel, door_for: Callable[[Connection, Request], Served]) -> None:
+        """Serve the requests inside a tunnel."""
+        self.state = NEXT[self.state]["reopen"]
+        self.exchange, self.idle_seconds, self._tls_bytes = None, 0, TLS_BYTES
+        self._door_for, self._reader = door_for, RequestReader()
+        self.stream = Stream(channel, self)
+
     def sweep(self, now: float) -> None:
         """Called once a second."""
         self.idle_seconds += 1
@@ -231,7 +245,9 @@ class Connection:
             self.reset()
 
     def held_bytes(self) -> int:
-        return self._reader.held_bytes_with(self.exchange.request if self.exchange else None)
+        return self._tls_bytes + self._reader.held_bytes_with(
+            self.exchange.request if self.exchange else None
+        )
 
     def shed(self) -> None:
         self.cancel("memory limit")

@@ -12,11 +12,11 @@ from sandgate.contract.hosts import is_address
 from sandgate.egress.config import Config
 from sandgate.egress.http.messages import ResponseReader
 from sandgate.egress.http.refusal import UpstreamError
+from sandgate.egress.net.bridge import as_plain_channel
 from sandgate.egress.net.connecting import connect, family_of
 from sandgate.egress.net.reactor import READ, Channel, TurnTaker
 from sandgate.egress.net.resolver import Resolver
 from sandgate.egress.net.tls import client_context, secure
-from sandgate.egress.net.tls_bridge import as_plain_channel
 from sandgate.egress.net.worker import awaited, ready_to
 from sandgate.egress.rules.address_guard import AddressGuard, address_refused, effective_address
 from sandgate.egress.rules.targets import Origin, origin_of

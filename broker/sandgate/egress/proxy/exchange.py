@@ -11,7 +11,7 @@ from sandgate.egress.net.worker import Worker, awaited
 from sandgate.egress.proxy.connection import Connection
 from sandgate.egress.proxy.shared import Shared
 from sandgate.egress.rules.decision import Verdict, decide
-from sandgate.egress.rules.targets import Target, basic_credentials
+from sandgate.egress.rules.targets import RouteTarget, Target, basic_credentials
 from sandgate.egress.state import Task
 from sandgate.egress.steps import Steps
 
@@ -28,6 +28,7 @@ class Exchange:
     started: float
     target: Target = field(init=False)
     task: Task | None = None
+    chosen: RouteTarget | None = None  # on an opened host
     host: str = ""
     port: int = 0
     sent: int = 0
@@ -83,7 +84,8 @@ class Exchange:
     def _decide(self) -> None:
         task = self.task
         exceeded = self.connection.count_against(task) if task else None
-        self.verdict, self.reason, refusal = decide(task, self.target, self.shared.state.refusal, exceeded)
+        decision = decide(task, self.target, self.shared.state.refusal, exceeded)
+        self.verdict, self.reason, refusal, self.chosen = decision
         if refusal:
             return self.fail(refusal)
         assert task
@@ -97,7 +99,8 @@ class Exchange:
             self.cancel("policy changed")
 
     def is_allowed(self, task: Task) -> bool:
-        return not decide(task, self.target).refusal
+        decision = decide(task, self.target)
+        return not decision.refusal and decision.chosen == self.chosen
 
     def take_body(self) -> None:
         """More of the request has arrived. The client is not read while any is left in `request.body`."""

@@ -13,6 +13,7 @@ from sandgate.egress.http.messages import (
     response_head,
 )
 from sandgate.egress.http.refusal import Refusal, UpstreamError
+from sandgate.egress.net.reactor import Channel
 from sandgate.egress.proxy.outbound import Outbound
 from sandgate.egress.proxy.upstream import Upstream
 from sandgate.egress.rules.targets import Target, parse_url
@@ -28,6 +29,7 @@ class Forward(Outbound):
 
     upstream: Upstream | None = None
     request_sent: bool = False
+    offered_upgrade: bool = False
     _reused: bool = False
     _path: bytes = field(init=False)
     _head: tuple[Task | None, bytes, bytes] = field(init=False)
@@ -45,6 +47,7 @@ class Forward(Outbound):
             lines += CHUNKED
         elif request.websocket and not self.origin.tls:
             lines += UPGRADE
+            self.offered_upgrade = True
         else:
             self.request_sent = request.complete and not request.body
         self.send(task, self._path, lines)
@@ -125,12 +128,15 @@ class Forward(Outbound):
 
     def _switch_protocols(self, reply: ResponseReader) -> None:
         upstream = self.upstream
-        if upstream is None or not self.request.websocket or self.origin.tls:
+        if upstream is None or not self.offered_upgrade:
             return self.fail(UpstreamError(502, "bad reply", "the upstream switched protocols unasked"))
         self.upstream = None
-        head = response_head(101, header_lines(reply.headers) + UPGRADE, reply.phrase)
         del self._head
-        self.become_relay(upstream.detach(), None, 101, head, reply.rest)
+        self.pass_websocket(upstream.detach(), reply)
+
+    def pass_websocket(self, upstream: Channel, reply: ResponseReader) -> None:
+        head = response_head(101, header_lines(reply.headers) + UPGRADE, reply.phrase)
+        self.become_relay(upstream, None, 101, head, reply.rest)
 
     def upstream_failed(self, error: UpstreamError) -> None:
         upstream, self.upstream = self.upstream, None

@@ -5,13 +5,27 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sandgate.contract.masking import Mask, MaskedStream
-from sandgate.egress.http.messages import ResponseReader, chunk, last_chunk
-from sandgate.egress.http.refusal import Refusal, UpstreamError
-from sandgate.egress.keys.headers import content_codings
+from sandgate.egress.http.messages import (
+    CHUNKED,
+    UPGRADE,
+    ResponseReader,
+    chunk,
+    header_lines,
+    last_chunk,
+    response_head,
+    without,
+)
+from sandgate.egress.http.refusal import Headers, Refusal, UpstreamError
+from sandgate.egress.http.websocket import MaskedFrames
+from sandgate.egress.keys.headers import NOT_RETURNED, content_codings
 from sandgate.egress.keys.replies import MaskedReply
-from sandgate.egress.keys.route import Reader
+from sandgate.egress.keys.route import Reader, Route
+from sandgate.egress.keys.sources import Key
+from sandgate.egress.net.reactor import Channel
+from sandgate.egress.net.worker import awaited
 from sandgate.egress.proxy.forward import Forward
 from sandgate.egress.rules.decision import past_limit
+from sandgate.egress.state import Task
 from sandgate.egress.steps import SLICE_BYTES, Bytes, Steps, slices
 
 MAX_BODY_BYTES = 32 << 20
@@ -24,10 +38,12 @@ _NO_BODY_METHODS = (b"GET", b"HEAD", b"DELETE")
 class Keyed(Forward):
     """A door calls `read_with` once the request is allowed."""
 
+    route: Route | None = None
+    headers: Headers = field(init=False)  # the request's, with names in lower case
+    guarded_for: Task | None = None  # unless the operator named the upstream
     reader: Reader | None = None
     _gathered: bytearray | None = None  # a body that is held until it is whole
     _outgoing: Iterator[Bytes] | None = None  # that body, once it is read
-    _token_mask: MaskedStream | None = None  # for a body that streams
     _reply: MaskedReply | None = None
     _drained: Callable[[], None] | None = None
     _unreached: bool = False
@@ -44,20 +60,22 @@ class Keyed(Forward):
         request = self.request
         self.reader = reader
         self.verdict = "deny"  # until the reader has passed it
-        request.websocket = False
-        if b"content-encoding" in fields and content_codings(reader.headers):
+        is_read = reader.needs_body or not reader.verbatim
+        if is_read and b"content-encoding" in fields and content_codings(reader.headers):
             raise Refusal(415, "a compressed request cannot be checked", "send it without Content-Encoding")
         if request.complete and not request.body:
             self.work(self._read(b""))
             return
-        self._check_size(request.length)
+        if not reader.verbatim or request.method in (b"GET", b"HEAD"):
+            self._check_size(request.length + (request.chunked and reader.verbatim))
         if b"expect" in fields and not request.complete and not request.http10:
             self.connection.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        if reader.needs_body or request.chunked:  # providers want a length
+        if reader.needs_body or (request.chunked and not reader.verbatim):  # providers want a length
             self._gathered = bytearray()
-        else:
-            self._token_mask = MaskedStream(Mask(replacements={reader.token: b"*" * len(reader.token)}))
-            self.work(self._read(None))
+            return
+        if not reader.verbatim:
+            reader.overwriter = MaskedStream(Mask(replacements={reader.token: b"*" * len(reader.token)}))
+        self.work(self._read(None))
 
     def _check_size(self, size: int) -> None:
         limit = 0 if self.request.method in _NO_BODY_METHODS else MAX_BODY_BYTES
@@ -66,17 +84,27 @@ class Keyed(Forward):
             raise Refusal(413, "the body is too large", detail)
 
     def take_body(self) -> None:
-        body, request = self._gathered, self.request
-        if body is None:
-            return None if self.request_sent else super().take_body()
+        try:
+            if self._gathered is not None:
+                self._gather(self._gathered)
+            elif not self.request_sent:
+                super().take_body()
+        except Refusal as refusal:
+            self.fail(refusal)
+
+    def _gather(self, body: bytearray) -> None:
+        request = self.request
+        assert self.reader
         body += b"".join(request.body)
         request.body.clear()
+        if self.reader.has_enough(body):
+            request.body.append(bytes(body))
+            self._gathered, self.sent = None, 0
+            self.work(self._read(None))
+            return
         self.sent = self._body_bytes = len(body)
-        try:
-            self._check_size(len(body))
-            self._hold(0)
-        except Refusal as refusal:
-            return self.fail(refusal)
+        self._check_size(len(body))
+        self._hold(0)
         if request.complete:
             self._gathered = None
             self.work(self._read(body))
@@ -86,42 +114,64 @@ class Keyed(Forward):
         assert reader
         # An agent that prints its environment puts its token in the next prompt.
         token, stars = reader.token, b"*" * len(reader.token)
-        if isinstance(body, bytearray):
+        if isinstance(body, bytearray) and not reader.verbatim:
             for start in range(0, len(body), SLICE_BYTES):
                 if token in (piece := body[start : (end := start + SLICE_BYTES + len(token))]):
                     body[start:end] = piece.replace(token, stars)
                 if start:
                     yield
         pieces = yield from reader.read(body, self._hold)
-        lines = reader.credential.with_key(reader.headers, token, reader.key)
+        credential = reader.credential
+        if credential.minter:
+            minted = credential.minter.key(credential.holder(reader.task.user), reader.secret)
+            reader.key = minted if isinstance(minted, Key) else (yield from awaited(minted))
+        reader.path = credential.with_key_in_query(reader.path.replace(token, stars), reader.key)
+        lines = reader.head()
         length = request.length if body is None else sum(map(len, pieces))
-        if length or request.method in (b"POST", b"PUT", b"PATCH"):
+        is_chunked = body is None and request.chunked
+        if is_chunked:
+            lines += CHUNKED
+        elif length or request.method in (b"POST", b"PUT", b"PATCH"):
             lines += b"content-length: %d\r\n" % length
+        elif request.websocket and reader.verbatim:
+            lines += UPGRADE
+            self.offered_upgrade = True
         if pieces:
             self._body_bytes, self._parsed_bytes = max(self._body_bytes, length), 0
             self._charge()
             self._unsent = length
             short = length <= SLICE_BYTES
             self._outgoing = iter(pieces) if short else (part for each in pieces for part in slices(each))
-        self.request_sent = not length
+        self.request_sent = not (length or is_chunked or self.offered_upgrade)
         self.verdict = "allow"
-        self.send(None, reader.path.replace(token, stars), lines)
-        if length:
+        self.send(self.guarded_for, reader.path, lines)
+        if length or is_chunked:
             super().take_body()
             if body is None:
                 self.connection.account.later(self.connection.advance)
 
     def body(self) -> Bytes:
-        if self._token_mask:
-            data = self._token_mask.feed(bytes(super().body()))
-            return data + self._token_mask.finish() if self.request_sent else data
-        assert self._outgoing
+        if self._outgoing is None:
+            return b"" if self.offered_upgrade else self._streamed_body()
         piece = next(self._outgoing)
         self._unsent -= len(piece)
         if not self._unsent:
             self.request_sent, self._outgoing, self._body_bytes = True, None, 0
             self._charge()
         return piece
+
+    def _streamed_body(self) -> bytes:
+        """Trailers are dropped: they could hold a login."""
+        request = self.request
+        data = b"".join(request.body)
+        request.body.clear()
+        self.sent += len(data)
+        self.request_sent = request.complete
+        if self.reader and (overwriter := self.reader.overwriter):
+            data = overwriter.feed(data) + (overwriter.finish() if request.complete else b"")
+        if request.chunked:
+            return chunk(data) + last_chunk([]) if request.complete else chunk(data)
+        return data
 
     def _hold(self, more: int) -> None:
         """Charge for what the request holds, and for `more` that reading it is about to take."""
@@ -140,25 +190,39 @@ class Keyed(Forward):
         pass
 
     def pass_reply(self, reply: ResponseReader, data: bytes) -> None:
-        masked = self._reply
+        masked, reader = self._reply, self.reader
+        assert reader
+        if not reader.masks(reply.status):
+            return super().pass_reply(reply, data)
+        head = b""
         if masked is None:
-            assert self.reader
             try:
-                masked = self._reply = MaskedReply(self.reader, reply.status, reply.headers, self._hold)
+                masked = self._reply = MaskedReply(reader, reply.status, reply.headers, self._hold)
             except Refusal as refusal:
                 return self.fail(refusal)
             self._whole = b""
             self._reply_status = reply.status
-            if not masked.whole:
+            if masked.length:
+                head = self.reply_head(
+                    reply.status, b"%bcontent-length: %b\r\n" % (masked.lines, masked.length), True
+                )
+            elif not masked.whole:
                 bodiless = self.request.method == b"HEAD" or reply.status in (204, 304)
-                self.connection.write(self.reply_head(reply.status, masked.lines, bodiless))
+                head = self.reply_head(reply.status, masked.lines, bodiless)
+        if masked.only_masked:
+            data = masked.stream.feed(data, reply.complete)
+            self.received += len(data)
+            if self.chunked:
+                data = chunk(data) + last_chunk([]) if reply.complete else chunk(data)
+            self.connection.write(head + data)
+            return self.finish() if reply.complete else None
+        if head:
+            self.connection.write(head)
         if masked.whole:
             data = self._whole = self._whole + data
             if not reply.complete:
                 self._reply_bytes = len(data)
                 return self._charge()
-            if masked.filter is None:
-                return self._end_reply(masked, data)
         if self.work(self._pass_on(masked, data, reply.complete)).steps and self.upstream:
             self.upstream.stream.set_reading(False)
 
@@ -199,8 +263,17 @@ class Keyed(Forward):
     def _when_drained(self, resume: Callable[[], None]) -> None:
         self._drained = resume
 
+    def pass_websocket(self, upstream: Channel, reply: ResponseReader) -> None:
+        assert self.reader
+        mask = self.reader.key.mask
+        head = response_head(101, mask.apply(header_lines(without(reply.headers, *NOT_RETURNED))) + UPGRADE)
+        rewrite = MaskedFrames(mask).feed if self.reader.masks(101) else bytes
+        self.become_relay(upstream, None, 101, head, reply.rest, rewrite)
+
     def client_congested(self, congested: bool) -> None:
-        if self._drained and not congested:
+        if self._reply is None or self._reply.only_masked:
+            super().client_congested(congested)
+        elif self._drained and not congested:
             resume, self._drained = self._drained, None
             self.connection.account.later(resume)
 
@@ -210,6 +283,35 @@ class Keyed(Forward):
         elif self.chunked:
             self.connection.write(last_chunk([]))
         self.finish()
+
+    def is_allowed(self, task: Task) -> bool:
+        return super().is_allowed(task) and self.reader_agrees(task)
+
+    def reader_agrees(self, task: Task) -> bool:
+        reader = self.reader
+        if reader is None:
+            return True
+        is_same_user = reader.user == task.user
+        return (
+            is_same_user
+            and reader.is_allowed()
+            and not reader.credential.is_withdrawn(task.user, reader.secret)
+        )
+
+    def explain(self, refusal: Refusal) -> tuple[Headers, bytes]:
+        return (self.route and self.route.explain(refusal, self.headers)) or super().explain(refusal)
+
+    def client_finished_sending(self) -> None:
+        self.cancel("client left")
+
+    def sweep(self, now: float) -> None:
+        """A stream may be silent for as long as it likes; a client that stalls may not."""
+        if self.relay:
+            return super().sweep(now)
+        self.time_dialling(now)
+        stalled = not self.request.complete or self.connection.stream.congested
+        if stalled and self.connection.idle_seconds > self.shared.limits.idle_seconds:
+            self.cancel("idle timeout")
 
     def fail(self, refusal: Refusal) -> None:
         self._unreached = isinstance(refusal, UpstreamError) and self._reply is None

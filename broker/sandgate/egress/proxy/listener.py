@@ -6,20 +6,30 @@ from functools import partial
 from time import monotonic
 
 from sandgate.egress.http.messages import Request
+from sandgate.egress.http.refusal import Refusal
 from sandgate.egress.net.reactor import Socket, TurnTaker, reset_on_close
 from sandgate.egress.net.worker import in_background
 from sandgate.egress.proxy.arrival import Arrival
 from sandgate.egress.proxy.connection import Connection
 from sandgate.egress.proxy.exchange import Exchange
 from sandgate.egress.proxy.forward import Forward
+from sandgate.egress.proxy.opened import Opened
 from sandgate.egress.proxy.route_door import RouteDoor
 from sandgate.egress.proxy.shared import SandboxAccount, Shared
 from sandgate.egress.proxy.tunnel import Tunnel
+from sandgate.egress.rules.targets import parse_url
 from sandgate.egress.state import Task
 from sandgate.egress.steps import Steps
 
 FEW_CONNECTIONS = 32
 MAX_WAITING_CONNECTIONS = 4096
+
+
+def _is_covered(shared: Shared, url: bytes) -> bool:
+    try:
+        return bool(shared.covering(parse_url(url)[0]))
+    except Refusal:
+        return False
 
 
 def door_for(connection: Connection, request: Request) -> Exchange:
@@ -28,7 +38,7 @@ def door_for(connection: Connection, request: Request) -> Exchange:
     if request.method == b"CONNECT":
         door = Tunnel
     elif target and not target.startswith(b"/"):
-        door = Forward
+        door = Opened if connection.shared.authority and _is_covered(connection.shared, target) else Forward
     elif target.startswith((b"/llm/", b"/mcp/")):
         door = RouteDoor
     else:
@@ -42,6 +52,7 @@ class Listener:
         self.accepting = TurnTaker(shared.reactor)
         self._sweeping = TurnTaker(shared.reactor)
         shared.tasks.watch(self._recheck)
+        shared.state.vault.watch(self._key_changed)
         self._sweep_soon()
 
     def accepted(self, socket: Socket, address: str) -> None:
@@ -67,6 +78,11 @@ class Listener:
         for connection in list(account.connections) if account else ():
             if connection.exchange:
                 connection.exchange.recheck()
+
+    def _key_changed(self, user: str, _name: str) -> None:
+        for holder in list(self._shared.accounts):
+            if isinstance(holder, Task) and holder.user == user:
+                self._recheck(holder)
 
     def _sweep_soon(self) -> None:
         self._shared.reactor.loop.call_later(1, lambda: in_background(self._sweeping, self._sweep()))

@@ -1,11 +1,13 @@
 """What forwarded requests and tunnels share: dialling, and the relay that either can become."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from math import inf
 from time import monotonic
 
 from sandgate.egress.http.refusal import Refusal
+from sandgate.egress.net.bridge import Bridge
 from sandgate.egress.net.reactor import Channel
 from sandgate.egress.net.splice import OpeningCheck, Relay
 from sandgate.egress.proxy.exchange import Exchange
@@ -19,8 +21,8 @@ OPEN_RECORD_SECONDS = 5
 @dataclass(slots=True, eq=False)
 class Outbound(Exchange):
     origin: Origin = field(init=False)
-    relay: Relay | None = None
-    _dial_ends: float = inf
+    relay: Relay | Bridge | None = None
+    dial_ends: float = inf
     _recorded_open: bool = False
     _swept_bytes: int = 0
     _greeting_bytes: int = field(init=False)
@@ -31,16 +33,16 @@ class Outbound(Exchange):
 
     def dial(self, guarded_for: Task | None, tunnel: bool) -> Steps[Channel]:
         dialer = self.shared.dialer
-        self._dial_ends = monotonic() + dialer.timeout
+        self.dial_ends = monotonic() + dialer.timeout
         channel = yield from dialer.dial(self.connection.account, self.origin, guarded_for, tunnel)
         if self.origin.tls:
-            self._dial_ends = monotonic() + dialer.timeout
+            self.dial_ends = monotonic() + dialer.timeout
             channel = yield from dialer.secure(channel, self.origin)
-        self._dial_ends = inf
+        self.dial_ends = inf
         return channel
 
     def time_dialling(self, now: float) -> None:
-        if now > self._dial_ends and self.worker:
+        if now > self.dial_ends and self.worker:
             self.worker.resume(error=TimeoutError())
 
     def is_allowed(self, task: Task) -> bool:
@@ -48,7 +50,13 @@ class Outbound(Exchange):
         return (by_token or task.client_address == self.connection.address) and super().is_allowed(task)
 
     def become_relay(
-        self, upstream: Channel, check: OpeningCheck | None, status: int, greeting: bytes, early: bytes = b""
+        self,
+        upstream: Channel,
+        check: OpeningCheck | None,
+        status: int,
+        greeting: bytes,
+        early: bytes = b"",
+        rewrite: Callable[[bytes], bytes] | None = None,
     ) -> None:
         """Send `greeting` and the upstream's `early` bytes to the client, then copy both ways."""
         if not self.connection.stream.open:
@@ -60,8 +68,12 @@ class Outbound(Exchange):
         self.request.control = dict.fromkeys(self.request.control, b"")
         self._greeting_bytes = len(unsent) + len(greeting)
         shed = partial(self.cancel, "memory limit")
-        self.relay = Relay(self.shared.pipes, client, upstream, check, self._relay_closed, shed)
-        self.relay.start(unsent + greeting + early, pipelined)
+        if rewrite:
+            self.relay = Bridge(client, upstream, rewrite, self._relay_closed, shed)
+            self.relay.start(unsent + greeting, early, pipelined)
+        else:
+            self.relay = Relay(self.shared.pipes, client, upstream, check, self._relay_closed, shed)
+            self.relay.start(unsent + greeting + early, pipelined)
 
     def _relay_closed(self, refusal: ValueError | None) -> None:
         self._count_relayed()

@@ -1,9 +1,12 @@
 """What all connections share, and the account that each counts against."""
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from sandgate.egress.config import Config
+from sandgate.egress.http.messages import Request
+from sandgate.egress.keys.authority import Authority
 from sandgate.egress.keys.route import Route
 from sandgate.egress.net.accounts import Account, Memory
 from sandgate.egress.net.reactor import Reactor
@@ -11,6 +14,7 @@ from sandgate.egress.net.splice import Pipes
 from sandgate.egress.proxy.dialer import Dialer
 from sandgate.egress.proxy.upstream import Pool
 from sandgate.egress.rules.decision import Exceeded
+from sandgate.egress.rules.targets import Covered, Origin
 from sandgate.egress.state import State, Task
 
 type Routes = Mapping[tuple[str, str], Route]  # by kind and name
@@ -31,12 +35,14 @@ class SandboxAccount(Account):
 
 
 class Shared:
-    def __init__(self, config: Config, state: State, routes: Routes) -> None:
+    def __init__(self, config: Config, state: State, routes: Routes, authority: Authority | None) -> None:
         self.limits = config.limits
         self.state = state
         self.tasks = state.tasks
         self.audit = state.audit
         self.routes = routes
+        self.authority = authority
+        self.covering = lru_cache(maxsize=1024)(self._covering)
         self.reactor = Reactor()
         self.memory = Memory(config.memory_bytes)
         self.dialer = Dialer(config)
@@ -44,6 +50,16 @@ class Shared:
         self.pipes = Pipes()
         self.draining = False
         self.accounts: dict[Task | str, SandboxAccount] = {}
+
+    def _covering(self, origin: Origin) -> list[Route]:
+        routes = self.routes.values() if self.authority else ()
+        return [route for route in routes if route.covers(origin.host, origin.port)]
+
+    def covered(
+        self, origin: Origin, request: Request, path: str = "", query: str = "", is_inside: bool = False
+    ) -> Covered:
+        method = request.method.decode()
+        return Covered(origin, self.covering(origin), method, path, query, request.websocket, is_inside)
 
     def account_of(self, holder: Task | str) -> SandboxAccount:
         account = self.accounts.get(holder)

@@ -1,26 +1,86 @@
 """CONNECT."""
 
+import socket
+import ssl
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any
+
 from sandgate.egress.http.refusal import Refusal
+from sandgate.egress.net.reactor import READ, WRITE, Channel
+from sandgate.egress.net.tls import secure
+from sandgate.egress.net.worker import ready_to
+from sandgate.egress.proxy.opened import Inside
 from sandgate.egress.proxy.outbound import Outbound
-from sandgate.egress.rules.targets import Target, parse_connect
+from sandgate.egress.rules.targets import Target, origin_of, parse_connect
 from sandgate.egress.rules.tls_hello import HelloCheck
 from sandgate.egress.state import Task
 from sandgate.egress.steps import Steps
 
 ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
+_TLS_HANDSHAKE = b"\x16"
 
 
+@dataclass(slots=True, eq=False)
 class Tunnel(Outbound):
-    __slots__ = ()
+    """One that is opened has no record of its own: each request in it has one."""
+
+    _opening: Channel | None = None
 
     def read_target(self) -> Target:
         if self.request.has_body:
             raise Refusal(400, "bad request", "CONNECT cannot have a body")
-        return self.aim_at(parse_connect(self.request.target))
+        origin = self.aim_at(parse_connect(self.request.target))
+        return self.shared.covered(origin, self.request) if self.shared.covering(origin) else origin
 
     def proceed(self, task: Task) -> None:
-        self.work(self._open(task))
+        self.work(self._open() if self.chosen else self._relay(task))
 
-    def _open(self, task: Task) -> Steps[None]:
+    def _relay(self, task: Task) -> Steps[None]:
         upstream = yield from self.dial(task, tunnel=True)
         self.become_relay(upstream, HelloCheck(self.host), 200, ESTABLISHED)
+
+    def _open(self) -> Steps[None]:
+        connection, authority = self.connection, self.shared.authority
+        assert authority
+        if connection.has_early_bytes:
+            raise Refusal(400, "bad request", "this host is opened: wait for the answer to CONNECT")
+        if not connection.stream.open:
+            return self.cancel("client left")
+        channel, unsent, _ = connection.detach()
+        self._opening, self.status, self.dial_ends = (
+            channel,
+            200,
+            monotonic() + self.shared.limits.request_seconds,
+        )
+        try:
+            tls = (yield from _first_byte(channel, unsent + ESTABLISHED)) == _TLS_HANDSHAKE
+            if tls:
+                channel = yield from secure(channel, authority.context(self.host), None)
+        except ssl.SSLError as error:
+            raise Refusal(400, f"TLS with the sandbox failed: {_in_words(error)}") from None
+        except OSError:
+            return self.cancel("client left")
+        self.finished = True
+        login = self.request.control.get(b"proxy-authorization")
+        connection.reopen(channel, Inside(origin_of(self.host, self.port, tls), login))
+
+    def release(self) -> dict[str, Any] | None:
+        if self._opening:
+            self._opening.close()
+        return None
+
+
+def _first_byte(channel: Channel, greeting: bytes) -> Steps[bytes]:
+    while greeting:
+        try:
+            greeting = greeting[channel.socket.send(greeting) :]
+        except BlockingIOError:
+            yield from ready_to(channel, WRITE)
+    yield from ready_to(channel, READ)
+    return channel.socket.recv(1, socket.MSG_PEEK)
+
+
+def _in_words(error: ssl.SSLError) -> str:
+    cause = (getattr(error, "reason", None) or "closed").lower().replace("_", " ")
+    return "it does not trust the authority" if "unknown ca" in cause or "certificate" in cause else cause

@@ -7,11 +7,11 @@ from sandgate.egress.http.messages import ResponseReader
 from sandgate.egress.http.refusal import UpstreamError
 from sandgate.egress.net.reactor import Channel, TurnTaker
 from sandgate.egress.net.stream import Stream
+from sandgate.egress.net.tls import TLS_BYTES
 from sandgate.egress.proxy.dialer import unreachable
 from sandgate.egress.rules.targets import Origin
 from sandgate.egress.state import Task
 
-TLS_BYTES = 40 << 10  # what OpenSSL keeps for a connection
 # Common servers close after 5 idle seconds, and a request sent at that moment cannot always be repeated.
 IDLE_SWEEPS = 4
 MAX_IDLE = 256  # for each task, and for each origin of the routes

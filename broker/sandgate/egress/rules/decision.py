@@ -1,11 +1,10 @@
 """Whether a task may make a request. Forwarded requests, tunnels and routes all ask here."""
 
-from collections.abc import Collection
 from typing import Literal, NamedTuple, Protocol
 
 from sandgate.contract.hosts import rule_for
 from sandgate.egress.http.refusal import RETRY_SOON, Refusal, quoted
-from sandgate.egress.rules.targets import Origin, RouteTarget, Target
+from sandgate.egress.rules.targets import Covered, Origin, RouteTarget, Target
 
 MAX_ROUTE_TARGET = 8192
 
@@ -17,18 +16,18 @@ class Asker(Protocol):
     """What a decision needs to know of a live task."""
 
     id: str
-    llm: tuple[str, ...]
-    mcp: tuple[str, ...]
+    routes: frozenset[tuple[str, str]]
 
     def lists(self, origin: Origin) -> bool: ...
 
 
 class Decision(NamedTuple):
-    """What to do next is to answer with `refusal` or, without one, to go ahead."""
+    """Answer with `refusal` or, without one, go ahead: opened, if a route is `chosen`."""
 
     verdict: Verdict
     reason: str
     refusal: Refusal | None = None
+    chosen: RouteTarget | None = None
 
 
 _LISTED = Decision("allow", "listed")
@@ -48,8 +47,10 @@ def decide(
         return _deny(past_limit(exceeded))
     if isinstance(target, Origin):
         return _LISTED if task.lists(target) else _deny(_not_listed(task, target))
+    if isinstance(target, Covered):
+        return _among_routes(task, target)
     if isinstance(target, RouteTarget):
-        refusal = _route_refusal(task.llm if target.kind == "llm" else task.mcp, target)
+        refusal = _route_refusal(task, target)
         return _deny(refusal) if refusal else _ROUTE_ALLOWED
     return _ARRIVAL
 
@@ -70,7 +71,7 @@ def _deny(refusal: Refusal) -> Decision:
 
 
 def _no_identity(target: Target) -> Refusal:
-    if isinstance(target, Origin):
+    if isinstance(target, Origin | Covered):
         advice = (
             "no live task has these credentials or this address. Use http://TASK:TOKEN@BROKER as the proxy;"
             " a token stops working when its task's policy expires or is revoked"
@@ -91,12 +92,41 @@ def _not_listed(task: Asker, origin: Origin) -> Refusal:
     )
 
 
-def _route_refusal(granted: Collection[str], target: RouteTarget) -> Refusal | None:
-    kind, name, route, method, path, query = target
+def _among_routes(task: Asker, target: Covered) -> Decision:
+    """The first granted route that allows it. A credential's rules hold even on a listed host."""
+    origin, routes, method, path, query, upgrade, is_inside = target
+    refused = None
+    for route in routes:
+        kind, name = route.kind, route.name
+        if (kind, name) not in task.routes or (kind != "credential" and task.lists(origin)):
+            continue
+        below = route.below_base(path)
+        chosen = RouteTarget(kind, name, route, method, below or "", query, origin, upgrade)
+        refusal: Refusal | None
+        if method == "CONNECT":
+            refusal = None
+        elif not (origin.tls or route.allows_plain_http):
+            refusal = Refusal(403, "not in the rules", f"use https:// for {origin.host}")
+        elif below is None:
+            refusal = Refusal(403, "not in the rules", f"{quoted(path)} is outside the route {name!r}")
+        else:
+            refusal = _route_refusal(task, chosen)
+        if refusal is None:
+            return Decision("allow", "opened", None, chosen)
+        refused = refused or Decision("deny", refusal.reason, refusal, chosen)
+    if refused:
+        return refused
+    if not task.lists(origin):
+        return _deny(_not_listed(task, origin))
+    return _deny(Refusal(421, "policy changed", "connect again")) if is_inside else _LISTED
+
+
+def _route_refusal(task: Asker, target: RouteTarget) -> Refusal | None:
+    kind, name, route, _, path, query, _, _ = target
     if route is None:
         return Refusal(404, "no such route", quoted(f"/{kind}/{name}"))
-    if name not in granted:
+    if (kind, name) not in task.routes:
         return Refusal(403, "route not allowed", f"an operator can add {name!r} to the task's {kind!r}")
     if len(path) + len(query) > MAX_ROUTE_TARGET:
         return Refusal(414, "the URL is too long", f"a path and query may have {MAX_ROUTE_TARGET:,} bytes")
-    return route.objection(method, path)
+    return route.objection(target)

@@ -2,7 +2,7 @@
 
 import binascii
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple, Protocol
 
@@ -32,12 +32,16 @@ def origin_of(host: str, port: int | None, tls: bool, ca_file: str | None = None
 
 
 class RouteRules(Protocol):
-    def objection(self, method: str, path: str) -> Refusal | None:
-        """Why no task may make this request of the route."""
+    kind: str
+    name: str
+    allows_plain_http: bool
+
+    def below_base(self, path: str) -> str | None: ...
+    def objection(self, target: RouteTarget) -> Refusal | None: ...
 
 
 class RouteTarget(NamedTuple):
-    """/KIND/NAME/PATH?QUERY. `route` is None if none has that name."""
+    """A request of a route. `route` is None if none has that name, and `origin` unless the host is opened."""
 
     kind: str
     name: str
@@ -45,13 +49,27 @@ class RouteTarget(NamedTuple):
     method: str
     path: str
     query: str
+    origin: Origin | None = None
+    upgrade: bool = False
+
+
+class Covered(NamedTuple):
+    """A tunnel or a request to a host that some routes cover, whoever has been granted them."""
+
+    origin: Origin
+    routes: Sequence[RouteRules]
+    method: str
+    path: str
+    query: str
+    upgrade: bool
+    is_inside: bool = False  # an opened tunnel, so it can no longer pass unread
 
 
 class Announcement:
     """A new pod says that it has arrived. Any live task may."""
 
 
-type Target = Origin | RouteTarget | Announcement
+type Target = Origin | Covered | RouteTarget | Announcement
 
 
 def parse_route(method: bytes, target: bytes, routes: Mapping[tuple[str, str], RouteRules]) -> RouteTarget:
@@ -84,6 +102,17 @@ def parse_connect(target: bytes) -> Origin:
     if port is None:
         raise Refusal(400, "bad request", "CONNECT needs host:port")
     return origin_of(host, port, tls=False)
+
+
+@lru_cache(maxsize=256)
+def addressed_to(tunnel: Origin, host_header: bytes | None) -> Origin:
+    """The tunnel's origin in the client's spelling, which a signature or a server may depend on."""
+    if host_header is None:
+        return tunnel
+    host, port = _parse_authority(spelling := host_header.strip())
+    if host != tunnel.host or port not in (None, tunnel.port) or not spelling.isascii():
+        raise Refusal(421, "wrong host", f"this tunnel leads to {tunnel}, and Host names another")
+    return tunnel._replace(authority=spelling) if port else tunnel
 
 
 def _parse_authority(authority: bytes) -> tuple[str, int | None]:

@@ -91,6 +91,8 @@ class Audit:
             "bytes_received": bytes_received,
             "duration_ms": int(duration * 1e6) / 1e3,
         }
+        if task and task.user:
+            fields["user"] = task.user
         if extra:
             fields.update(extra)
         try:

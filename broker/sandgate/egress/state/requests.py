@@ -10,8 +10,9 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from sandgate.contract.hosts import normalise_rule
-from sandgate.contract.policy import MAX_RULES, Grants, HostRuleList, Seconds, problems
+from sandgate.contract.policy import MAX_RULES, Grants, HostRuleList, Seconds, User, problems
 from sandgate.egress.state.errors import RequestError
+from sandgate.egress.state.tasks import ROUTE_FIELDS
 
 TASK_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,252}")
 
@@ -48,18 +49,19 @@ class Body(BaseModel):
 
 class Policy(Grants, Body):
     ttl_seconds: Seconds = 3600
+    user: User | None = None
     instance: Instance | None = None
     client_address: Address | None = None
     address_ttl_seconds: Seconds | None = None
 
-    def check(self, llm_routes: Collection[str], mcp_routes: Collection[str]) -> None:
-        check_routes("llm", self.llm, llm_routes)
-        check_routes("mcp", self.mcp, mcp_routes)
-        check_routes("mcp_tools", self.mcp_tools or (), mcp_routes)
+    def check(self, routes: Collection[tuple[str, str]]) -> None:
+        for kind, field in (*ROUTE_FIELDS.items(), ("mcp", "mcp_tools")):
+            check_routes(field, getattr(self, field) or (), [name for of, name in routes if of == kind])
 
     def document(self) -> str:
         """The stored form. The instance and the address change on their own, so they have columns."""
-        return self.model_dump_json(exclude={"instance", "client_address"}, exclude_none=True)
+        unused = set() if self.credentials else {"credentials"}  # a rollback must be able to read it
+        return self.model_dump_json(exclude={"instance", "client_address", *unused}, exclude_none=True)
 
 
 class HostChange(Body):

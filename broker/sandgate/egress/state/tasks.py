@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import lru_cache
 from time import monotonic, time
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ log = logging.getLogger(__name__)
 
 # An address is recycled, unlike a token, so it identifies a task only on a view of the store this fresh.
 ADDRESS_FRESHNESS_SECONDS = 1.0
+ROUTE_FIELDS = {"llm": "llm", "mcp": "mcp", "credential": "credentials"}  # of a policy, by the kind of route
 
 
 class TaskRow(NamedTuple):
@@ -32,6 +34,12 @@ class TaskRow(NamedTuple):
     client_address: str | None
     address_expires_at: float
     tokens_used: int
+
+
+@lru_cache(maxsize=256)
+def _shared(routes: frozenset[tuple[str, str]]) -> frozenset[tuple[str, str]]:
+    """Most tasks have the same ones."""
+    return routes
 
 
 def is_instance(stored: str, named: str | None) -> bool:
@@ -55,21 +63,20 @@ class Task:
         "id",
         "instance",
         "live",
-        "llm",
         "llm_models",
         "max_total_tokens",
-        "mcp",
         "mcp_tools",
         "nonce",
         "requests_per_minute",
+        "routes",
         "token_hashes",
         "tokens_used",
+        "user",
     )
 
     _listed: Origin | None
     hosts: HostRules
-    llm: tuple[str, ...]  # route names
-    mcp: tuple[str, ...]
+    routes: frozenset[tuple[str, str]]  # by kind and name
     llm_models: frozenset[str] | None  # None: any model
     mcp_tools: dict[str, frozenset[str]]  # a route that is absent: any tool
     requests_per_minute: int | None
@@ -79,6 +86,7 @@ class Task:
         self.id = task_id
         self.nonce = nonce
         self.live = True
+        self.user: str | None = None
         self.expires_at = 0.0
         self.client_address: str | None = None
         self.address_expires_at = 0.0
@@ -125,8 +133,10 @@ class Task:
         policy = orjson.loads(document)
         self.hosts = HostRules(policy["allow_egress_hosts"])
         self._listed = None
-        self.llm = tuple(policy["llm"])
-        self.mcp = tuple(policy["mcp"])
+        self.user = policy.get("user")
+        self.routes = _shared(
+            frozenset((kind, name) for kind, field in ROUTE_FIELDS.items() for name in policy.get(field, ()))
+        )
         self.llm_models = frozenset(policy["llm_models"]) if "llm_models" in policy else None
         self.mcp_tools = {route: frozenset(tools) for route, tools in policy.get("mcp_tools", {}).items()}
         self.requests_per_minute = policy.get("requests_per_minute")

@@ -7,13 +7,16 @@ from sandgate.egress.llm.route import LlmRoute
 from sandgate.egress.llm.settings import LlmSettings
 from sandgate.egress.mcp.route import McpRoute
 from sandgate.egress.mcp.settings import McpSettings
+from sandgate.egress.rest.route import RestRoute
+from sandgate.egress.rest.settings import RestSettings
 from sandgate.egress.rules.decision import decide
-from sandgate.egress.rules.targets import Announcement, parse_connect, parse_route, parse_url
+from sandgate.egress.rules.targets import Announcement, Covered, parse_connect, parse_route, parse_url
 
 HOSTS = HostRules(["example.com", "*.example.org:22"])
-TASK = SimpleNamespace(id="t", llm=("chat",), mcp=("docs",), lists=lambda to: HOSTS.allows(to.host, to.port))
-LLM = LlmRoute("chat", LlmSettings(upstream="https://llm.example.com"), caps=None)
-MCP = McpRoute("docs", McpSettings(upstream="https://mcp.example.com"))
+GRANTED = {("llm", "chat"), ("mcp", "docs"), *(("credential", name) for name in ("read", "post"))}
+TASK = SimpleNamespace(id="t", routes=GRANTED, lists=lambda to: HOSTS.allows(to.host, to.port))
+LLM = LlmRoute("chat", LlmSettings(upstream="https://llm.example.com"), vault=None, caps=None)
+MCP = McpRoute("docs", McpSettings(upstream="https://mcp.example.com"), vault=None)
 ROUTES = {("llm", "chat"): LLM, ("llm", "docs"): LLM, ("mcp", "docs"): MCP}
 
 
@@ -57,3 +60,41 @@ def test_the_decision(task, line, circumstances, status, reason):
     decision = decide(task, target_of(line), **circumstances)
     assert (decision.verdict, decision.reason) == ("deny" if status else "allow", reason)
     assert (decision.refusal and decision.refusal.status) == status
+
+
+COVERING = [
+    RestRoute("other", RestSettings(hosts=["*.example.net", "a.example.org:22"], allow=["/**"]), None),
+    RestRoute("read", RestSettings(hosts=["api.example.net", "example.com"]), None),
+    RestRoute("post", RestSettings(hosts=["api.example.net"], allow=["POST /notes"]), None),
+    LlmRoute("chat", LlmSettings(upstream="https://llm.example.com/v1"), None, None),
+    McpRoute("docs", McpSettings(upstream="https://docs.example.org:22/mcp"), None),
+]
+
+
+@pytest.mark.parametrize(
+    ("line", "reason", "chosen"),
+    [
+        ("CONNECT https://api.example.net", "opened", "read"),
+        ("GET https://api.example.net/notes", "opened", "read"),
+        ("POST https://api.example.net/notes", "opened", "post"),
+        ("PUT https://api.example.net/notes", "not in the rules", "read"),
+        ("GET http://api.example.net/notes", "not in the rules", "read"),
+        ("CONNECT https://www.example.net", "not listed", None),
+        ("CONNECT https://a.example.org:22", "listed", None),
+        # Being listed too lifts no credential's rules, but leaves a route's host closed.
+        ("CONNECT https://example.com", "opened", "read"),
+        ("POST https://example.com/", "not in the rules", "read"),
+        ("CONNECT https://docs.example.org:22", "listed", None),
+        ("POST https://llm.example.com/v1/chat/completions", "opened", "chat"),
+        ("POST https://llm.example.com/v1/files", "path not allowed", "chat"),
+        ("POST https://llm.example.com/v1x/messages", "not in the rules", "chat"),
+    ],
+)
+def test_the_decision_on_a_host_that_routes_cover(line, reason, chosen):
+    method, url = line.split()
+    origin, path = parse_url(url.encode())
+    routes = [route for route in COVERING if route.covers(origin.host, origin.port)]
+    decision = decide(TASK, Covered(origin, routes, method, path.decode(), "", upgrade=False))
+    assert routes
+    assert (decision.reason, decision.chosen and decision.chosen.name) == (reason, chosen)
+    assert (decision.verdict == "allow") == (reason in ("opened", "listed"))

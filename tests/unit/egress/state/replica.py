@@ -50,7 +50,7 @@ class Replica:
 @asynccontextmanager
 async def running(database_url, api_key=API_KEY, control_address=("127.0.0.1", 0), **settings):
     state = State(database_url=database_url, **{"audit_fd": None, **settings})
-    control = ControlApi(state, api_key, ["openai"], ["docs"])
+    control = ControlApi(state, api_key, {("llm", "openai"): None, ("mcp", "docs"): None})
     async with AsyncExitStack() as stack:
         await state.start()
         stack.push_async_callback(state.stop)

@@ -8,6 +8,8 @@ import asyncio
 import logging
 import os
 import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from time import time
 from typing import NamedTuple
@@ -120,11 +122,22 @@ class Authority:
         context.options |= ssl.OP_NO_RENEGOTIATION
         context.num_tickets = 0
         context.set_alpn_protocols(["http/1.1"])
-        with open(os.memfd_create("certificate"), "w") as file:  # OpenSSL reads only from a path
-            file.write("".join([private_pem(self._host_key), own, *chain]))
-            file.flush()
-            context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
+        with (
+            _as_path("".join([own, *chain])) as chain_file,
+            _as_path(private_pem(self._host_key)) as key_file,
+        ):
+            context.load_cert_chain(chain_file, key_file)
         return context
+
+
+@contextmanager
+def _as_path(text: str) -> Iterator[str]:
+    """OpenSSL reads only from a path. A pipe keeps the key off the disk."""
+    reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    with open(reading, "rb"):
+        with open(writing, "w") as file:
+            file.write(text)
+        yield f"/proc/self/fd/{reading}"
 
 
 @lru_cache(maxsize=1)

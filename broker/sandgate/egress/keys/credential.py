@@ -2,15 +2,14 @@
 
 import logging
 from base64 import b64encode
-from collections.abc import Awaitable
 from functools import lru_cache
-from typing import Protocol
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from sandgate.contract.key_text import KeyFileError, parse_key
 from sandgate.egress.http.messages import header_lines
 from sandgate.egress.http.refusal import Headers, Refusal
 from sandgate.egress.keys.headers import TOKEN_HEADERS, request_headers
+from sandgate.egress.keys.minter import Minter
 from sandgate.egress.keys.settings import KeySettings
 from sandgate.egress.keys.sources import NO_KEY, Key, KeyFile, NoKeyFile, RecentKeys
 from sandgate.egress.net.tls import client_context
@@ -22,16 +21,6 @@ REMEMBERED_USERS = 1024
 SHARED = ""  # as the holder of a key that is no user's own
 
 
-class Minter(Protocol):
-    """Trades a lasting secret for the short-lived key that is sent."""
-
-    def parse(self, content: bytes) -> str:
-        """The lasting secret in a file or a request. Raises KeyFileError."""
-
-    def key(self, holder: str, secret: Key) -> Key | Awaitable[Key]:
-        """Its mask covers `secret` too. Raises Refusal."""
-
-
 class Credential:
     """Raises ValueError if its key_file or ca_file cannot be used."""
 
@@ -41,11 +30,10 @@ class Credential:
         settings: KeySettings,
         vault: Vault,
         username: str | None = None,
-        minter: Minter | None = None,
     ) -> None:
         self.label = label
         self.per_user = settings.per_user
-        self.minter = minter
+        self.minter = Minter(label, settings, vault, self.secrets_in) if settings.token_url else None
         self.ca_file = str(settings.ca_file) if settings.ca_file else None
         self._settings = settings
         self._vault = vault
@@ -93,6 +81,8 @@ class Credential:
         if self.per_user:
             if text := self._vault.get(holder, self.label):
                 return recent.now(text)
+            if self._vault.stale:
+                raise Refusal(503, "unavailable", "the broker cannot reach the store of its users' keys")
             raise self._no_key(holder, f"with: sandgate credential set {holder} {self.label}")
         try:
             key = recent.now(file.current())

@@ -8,6 +8,10 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from sandgate.contract.policy import HostRule
+from sandgate.egress.keys.minting.calls import Caller
+from sandgate.egress.keys.minting.issuer import Issuer
+from sandgate.egress.keys.minting.oauth2 import OAuth2
+from sandgate.egress.keys.minting.settings import OAuth2Settings
 from sandgate.egress.rules.paths import stays_below_base
 from sandgate.egress.rules.request_rules import checked_rule
 
@@ -38,7 +42,7 @@ class KeySettings(BaseModel):
     query_parameter: str | None = Field(None, pattern=r"^[A-Za-z0-9_.-]+$")
     key_file: Path | None = None
     per_user: bool = False
-    github_app: None = None
+    oauth2: OAuth2Settings | None = None
     ca_file: Path | None = None
     allow_plain_http: bool = False
 
@@ -47,6 +51,15 @@ class KeySettings(BaseModel):
         if self.prefix is not None:
             return self.prefix
         return "Bearer " if self.header.lower() == "authorization" else ""
+
+    @property
+    def token_url(self) -> str | None:
+        """Where the key is traded for a token, if it is."""
+        return self.oauth2.token_url if self.oauth2 else None
+
+    def issuer(self, caller: Caller) -> Issuer:
+        assert self.oauth2
+        return OAuth2(self.oauth2, caller)
 
     @field_validator("prefix")
     @classmethod
@@ -60,6 +73,18 @@ class KeySettings(BaseModel):
             raise ValueError("give per_user or key_file, not both; {user} in key_file gives each user a file")
         if self.username and self.query_parameter:
             raise ValueError("give username or query_parameter, not both")
+        return self
+
+    @model_validator(mode="after")
+    def _can_mint_safely(self) -> Self:
+        if self.token_url:
+            url = urlsplit(self.token_url)
+            if not (self.key_file or self.per_user):
+                raise ValueError("minting a token needs a key: give key_file or per_user")
+            if url.scheme == "http" and not self.allow_plain_http and not _is_loopback(url.hostname or ""):
+                raise ValueError(
+                    "an http:// provider shows the key to the network; use https or allow_plain_http"
+                )
         return self
 
 

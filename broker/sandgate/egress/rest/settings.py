@@ -4,6 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from sandgate.egress.keys.minting.calls import Caller
+from sandgate.egress.keys.minting.issuer import Issuer
+from sandgate.egress.keys.minting.settings import GithubAppSettings
 from sandgate.egress.keys.settings import CredentialSettings
 from sandgate.egress.rest.presets import NOTHING, PRESETS, READ_ONLY, Preset
 
@@ -28,10 +31,22 @@ class RestSettings(CredentialSettings):
     repositories: tuple[Repository, ...] | None = Field(None, min_length=1)
     namespaces: tuple[Namespace, ...] | None = Field(None, min_length=1)
     push_branches: tuple[Branch, ...] = ("agent/**",)
+    github_app: GithubAppSettings | None = None
 
     @property
     def rules(self) -> Preset:
         return PRESETS[self.preset] if self.preset else READ_ONLY if self.allow is None else NOTHING
+
+    @property
+    def token_url(self) -> str | None:
+        return self.github_app.api_url if self.github_app else super().token_url
+
+    def issuer(self, caller: Caller) -> Issuer:
+        if not self.github_app:
+            return super().issuer(caller)
+        from sandgate.egress.keys.minting.github_app import GithubApp  # spares other brokers its libraries
+
+        return GithubApp(self.github_app, self.repositories or (), self.access == "write", caller)
 
     @model_validator(mode="before")
     @classmethod
@@ -51,6 +66,7 @@ class RestSettings(CredentialSettings):
             "repositories": is_code_host,
             "push_branches": is_code_host and self.access == "write",
             "namespaces": self.preset == "kubernetes",
+            "github_app": self.preset == "github" and not self.oauth2,
             "access": self.preset,
             "base_path": self.preset,
         }
@@ -59,6 +75,10 @@ class RestSettings(CredentialSettings):
                 raise ValueError(f"{name} would have no effect with this preset and access")
         if is_code_host and self.access == "write" and not self.repositories:
             raise ValueError("access: write needs repositories, or an agent could write to anyone's")
+        # The rules let an app use GraphQL, because its token itself is limited.
+        names = [repository.partition("/")[2] for repository in self.repositories or ()]
+        if self.github_app and any("*" in name and name != "*" for name in names):
+            raise ValueError("with github_app, write owner/name or owner/*: a token takes no other pattern")
         if any(branch.startswith("refs/") for branch in self.push_branches):
             raise ValueError("push_branches are names of branches, such as agent/**, with no refs/heads/")
         return self

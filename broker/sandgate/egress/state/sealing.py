@@ -1,5 +1,6 @@
 """The storage key, and values encrypted under it."""
 
+import hmac
 import os
 import secrets
 import tempfile
@@ -45,8 +46,12 @@ class Sealer:
         from cryptography.hazmat.primitives.hashes import SHA256
         from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-        self._cipher = AESGCM(HKDF(SHA256(), 32, salt=None, info=b"sandgate vault 1").derive(storage_key))
+        derived = HKDF(SHA256(), 64, salt=None, info=b"sandgate vault 1").derive(storage_key)
+        self._cipher, self._naming_key = AESGCM(derived[:32]), derived[32:]
         self._failures = InvalidTag, ValueError
+
+    def fingerprint(self, secret: str) -> str:
+        return hmac.digest(self._naming_key, secret.encode(), "sha256")[:16].hex()
 
     def seal(self, user: str, name: str, value: str) -> bytes:
         nonce = os.urandom(NONCE_BYTES)

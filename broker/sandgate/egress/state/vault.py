@@ -49,6 +49,10 @@ class Vault:
     def get(self, user: str, name: str) -> str | None:
         return None if user != BROKER and self.stale else self._values.get((user, name))
 
+    def fingerprint(self, secret: str) -> str:
+        """For the name of an entry: names are not sealed, and a plain hash would let a secret be guessed."""
+        return self._started().fingerprint(secret)
+
     def watch(self, callback: Callable[[str, str], None]) -> None:
         """Call back with the user and name of an entry that is loaded, changed, deleted or lost."""
         self._watchers.append(callback)

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 import yaml
 from pydantic import (
@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from sandgate.contract.hosts import join_authority, normalise_host, split_authority
+from sandgate.egress.aws.settings import AwsSettings
 from sandgate.egress.keys.settings import AuthoritySettings, RouteName
 from sandgate.egress.llm.settings import LlmSettings
 from sandgate.egress.mcp.settings import McpSettings
@@ -50,6 +51,11 @@ class UpstreamProxy(NamedTuple):
     credentials: str | None  # user:password
     tls: bool = False
 
+    @property
+    def url(self) -> str:
+        login = f"{quote(self.credentials, safe=':')}@" if self.credentials else ""
+        return f"{'https' if self.tls else 'http'}://{login}{self.address}"
+
 
 def _address(given: object) -> Address:
     host, port = split_authority(given.strip()) if isinstance(given, str) else ("", None)
@@ -74,6 +80,11 @@ def _upstream_proxy(given: object) -> UpstreamProxy | None:
     host, port = split_authority(authority)
     tls = url.scheme == "https"
     return UpstreamProxy(Address(host, port or (443 if tls else 80)), unquote(credentials) or None, tls)
+
+
+def _credential(given: object) -> RestSettings | AwsSettings:
+    is_aws = isinstance(given, dict) and given.get("preset") == "aws"
+    return (AwsSettings if is_aws else RestSettings).model_validate(given)
 
 
 def _not_boolean(given: object) -> object:
@@ -115,7 +126,7 @@ class Config(Section):
     limits: Limits = Limits()
     llm: dict[RouteName, LlmSettings] = {}
     mcp: dict[RouteName, McpSettings] = {}
-    credentials: dict[RouteName, RestSettings] = {}
+    credentials: dict[RouteName, Annotated[RestSettings | AwsSettings, PlainValidator(_credential)]] = {}
     authority: AuthoritySettings | None = None
     storage_key_file: Path = Path("storage.key")
 

@@ -9,6 +9,7 @@ import socket
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 
+from sandgate.egress.aws.settings import AwsSettings
 from sandgate.egress.config import Address, Config
 from sandgate.egress.control.api import ControlApi
 from sandgate.egress.control.metrics import ProxyCollector
@@ -22,7 +23,8 @@ from sandgate.egress.net.tls import client_context
 from sandgate.egress.proxy.listener import Listener
 from sandgate.egress.proxy.shared import Routes, Shared
 from sandgate.egress.rest.route import RestRoute
-from sandgate.egress.state import StartError, State, StoreError
+from sandgate.egress.rest.settings import RestSettings
+from sandgate.egress.state import StartError, State, StoreError, Vault
 
 log = logging.getLogger(__name__)
 
@@ -53,10 +55,18 @@ def _listen(
     return Acceptor(taker, listener, accepted)
 
 
+def _credential_route(name: str, settings: RestSettings | AwsSettings, vault: Vault) -> Route:
+    if isinstance(settings, RestSettings):
+        return RestRoute(name, settings, vault)
+    from sandgate.egress.aws.route import AwsRoute  # spares other brokers the memory that botocore takes
+
+    return AwsRoute(name, settings, vault)
+
+
 def prepare(config: Config) -> tuple[State, Routes, Authority | None]:
     """All of the start that a running broker cannot notice: no port, and no database. Raises StartError."""
     keyed = [*config.credentials.values(), *config.llm.values(), *config.mcp.values()]
-    needs_vault = config.authority or any(each.per_user for each in keyed)
+    needs_vault = config.authority or any(each.per_user or each.token_url for each in keyed)
     state = State(
         database_url=config.database,
         ca_file=config.ca_file,
@@ -70,7 +80,7 @@ def prepare(config: Config) -> tuple[State, Routes, Authority | None]:
             client_context(None, str(config.ca_file))
         authority = Authority(config.authority, vault) if config.authority else None
         routes: list[Route] = [
-            *(RestRoute(name, each, vault) for name, each in config.credentials.items()),
+            *(_credential_route(name, each, vault) for name, each in config.credentials.items()),
             *(LlmRoute(name, each, vault, state.caps) for name, each in config.llm.items()),
             *(McpRoute(name, each, vault) for name, each in config.mcp.items()),
         ]
@@ -78,6 +88,10 @@ def prepare(config: Config) -> tuple[State, Routes, Authority | None]:
         raise StartError(f"ca_file {config.ca_file}: {error.strerror}") from None
     except ValueError as error:
         raise StartError(str(error)) from None
+    for minter in filter(None, (route.credential.minter for route in routes)):
+        minter.caller.proxy_url = config.upstream_proxy.url if config.upstream_proxy else None
+        minter.caller.unproxied_hosts = config.allow_private_hosts
+        minter.caller.ca_files += (config.ca_file,) if config.ca_file else ()
     return state, {(route.kind, route.name): route for route in routes}, authority
 
 
@@ -93,6 +107,8 @@ async def serve(
     async with AsyncExitStack() as running:
         await state.start()
         running.push_async_callback(state.stop)
+        for minter in filter(None, (route.credential.minter for route in routes.values())):
+            running.push_async_callback(minter.tokens.settle)
         if authority:
             with suppress(StoreError):  # it is tried again in a second
                 await authority.adopt()

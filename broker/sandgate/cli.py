@@ -13,14 +13,17 @@ COMMANDS = {
     "init-pod": ("podinit.cli", "init_pod", "lock a sandbox pod's network and stage lark-cli"),
     "egress": ("egress.cli", "egress", "run the egress broker"),
     "provisioner": ("provisioner.cli", "provisioner", "run the sandbox provisioner"),
+    "make-secrets": ("provisioner.broker_secrets", "make_secrets", "make the egress broker's own Secrets"),
+    "new-authority": ("provisioner.broker_secrets", "new_authority", "print a Secret with a new authority"),
     "policy": ("console.cli", "policy", "show, widen or revoke a task's egress policy"),
+    "credential": ("console.cli", "credential", "set, delete or list users' keys"),
     "audit": ("console.cli", "audit", "show a task's outbound requests"),
     "status": ("console.cli", "status", "show the sandboxes, their policies and recent denials"),
 }
 
 
 def usage() -> str:
-    rows = "".join(f"  {name:<14}{summary}\n" for name, (_, _, summary) in COMMANDS.items())
+    rows = "".join(f"  {name:<15}{summary}\n" for name, (_, _, summary) in COMMANDS.items())
     return f"usage: sandgate COMMAND [--help]\n\n{rows}"
 
 

@@ -12,7 +12,7 @@ PAGE_RECORDS = "2000"
 FOLLOW_SECONDS = 0.5
 # Fixed widths, since records are printed as they arrive.
 COLUMNS = {"TIME": 20, "DECISION": 8, "METHOD": 7, "TARGET": 32, "STATUS": 6, "BYTES": 9, "REASON": 0}
-DETAILS = ("route", "model", "tool", "input_tokens", "output_tokens")
+DETAILS = ("user", "credential", "path", "route", "model", "tool", "input_tokens", "output_tokens")
 
 
 def show(egress: Client, task_id: str, *, denied: bool, follow: bool, as_json: bool) -> None:

@@ -1,4 +1,4 @@
-"""Arguments and settings of `sandgate policy`, `audit` and `status`."""
+"""Arguments and settings of `sandgate policy`, `credential`, `audit` and `status`."""
 
 import os
 import sys
@@ -8,6 +8,7 @@ from functools import wraps
 from io import TextIOWrapper
 
 from sandgate.console import audit as audit_command
+from sandgate.console import credential as credential_command
 from sandgate.console import policy as policy_command
 from sandgate.console import status as status_command
 from sandgate.console.client import Client, CommandError
@@ -63,6 +64,34 @@ def policy(arguments: list[str]) -> int:
         policy_command.revoke(egress, options.task, options.json)
     else:
         policy_command.show(egress, options.task, options.json)
+    return 0
+
+
+@reporting_errors
+def credential(arguments: list[str]) -> int:
+    parser = ArgumentParser(
+        "sandgate credential",
+        description="Set, delete or list users' keys. `set` reads the key from stdin.",
+        epilog=KEY_NOTE,
+    )
+    parser.add_argument("action", choices=["set", "delete", "list"])
+    parser.add_argument("user", nargs="?", metavar="USER", help="optional for list")
+    parser.add_argument("name", nargs="?", metavar="NAME", help="a credential, llm.ROUTE or mcp.ROUTE")
+    add_common(parser)
+    options, more = parser.parse_known_intermixed_args(arguments)
+    if more:  # argparse would repeat them, and one may be the key
+        parser.error("too many arguments; the key is read from stdin")
+    if options.action == "list" and options.name:
+        parser.error("list takes at most a USER")
+    if options.action != "list" and not (options.user and options.name):
+        parser.error(f"{options.action} needs a USER and a NAME")
+    egress = client("egress broker", options.url)
+    if options.action == "set":
+        credential_command.set_key(egress, options.user, options.name, options.json)
+    elif options.action == "delete":
+        credential_command.delete(egress, options.user, options.name, options.json)
+    else:
+        credential_command.show(egress, options.user, options.json)
     return 0
 
 

@@ -52,11 +52,13 @@ def print_policy(policy: Json, as_json: bool) -> None:
 
 def policy_rows(policy: Json) -> Iterator[tuple[str, object]]:
     yield "Task", policy["task_id"]
+    yield "User", policy.get("user")
     yield "Created", policy["created_at"]
     yield "Expires", policy["expires_at"]
     yield "Address", policy["client_address"]
     for host in policy["allow_egress_hosts"] or ["(none)"]:
         yield "Host", host
+    yield "Credentials", listed(policy.get("credentials", []))
     yield "LLM routes", listed(policy["llm"])
     yield "Models", listed(policy.get("llm_models", ["(any)"]))
     yield "MCP routes", listed(policy["mcp"])

@@ -64,7 +64,7 @@ def rows(report: Json, absent: str, now: datetime) -> list[tuple[object, ...]]:
     others = [
         (
             task["task_id"],
-            None,
+            task.get("user"),
             "(task only)",
             age(task["created_at"], now),
             grants(task),
@@ -77,7 +77,8 @@ def rows(report: Json, absent: str, now: datetime) -> list[tuple[object, ...]]:
 
 def grants(policy: Json) -> str:
     routes = [f"{kind}/{route}" for kind in ("llm", "mcp") for route in policy[kind]]
-    return summary(policy["allow_egress_hosts"] + routes) or "(nothing allowed)"
+    credentials = [f"credential/{name}" for name in policy.get("credentials", [])]
+    return summary(policy["allow_egress_hosts"] + credentials + routes) or "(nothing allowed)"
 
 
 def denials(policy: Json | None, prefix: str = "") -> list[str]:

@@ -1,8 +1,10 @@
 """The real commands against the real control API. The provisioner is a stand-in that serves one list."""
 
 import asyncio
+import io
 import json
 import os
+import pty
 import signal
 import sys
 from datetime import UTC, datetime, timedelta
@@ -37,8 +39,8 @@ async def provisioner(monkeypatch):
 
 
 @pytest.fixture
-async def broker(database_url, monkeypatch):
-    async with running(database_url) as replica:
+async def broker(database_url, monkeypatch, tmp_path):
+    async with running(database_url, storage_key_file=tmp_path / "storage.key") as replica:
         monkeypatch.setenv("SANDGATE_EGRESS_URL", replica.url)
         yield replica
 
@@ -63,6 +65,46 @@ async def test_show_and_allow(broker, sandgate):
     allowed = json.loads((await sandgate("policy", "allow", "a", "--json", "*.example.org")).out)
     assert allowed["allow_egress_hosts"] == ["example.com", "*.example.org"]
     assert task.hosts.allows("www.example.org", 443)
+
+
+async def test_the_user_and_credentials_are_shown(broker, sandgate):
+    task = await broker.task("batch", user="alice", credentials=["code"])
+    broker.record(task, path="/acme/site", credential="code")
+    assert {"User alice", "Credentials code"} <= set(words((await sandgate("policy", "show", "batch")).out))
+    assert "user=alice credential=code path=/acme/site" in (await sandgate("audit", "batch")).out
+    row = words((await sandgate("status")).out)[-1]
+    assert row.startswith("batch alice") and "credential/code" in row
+
+
+async def test_a_key_is_set_from_stdin_listed_and_deleted(broker, sandgate, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"made-up-key\r\n")))
+    assert (await sandgate("credential", "set", "alice", "code")).out == "Stored alice's key for code.\n"
+    assert broker.state.vault.get("alice", "code") == "made-up-key"
+    assert "is empty" in (await sandgate("credential", "set", "alice", "code", exit_code=1)).err
+    assert words((await sandgate("credential", "list", "alice")).out)[1].startswith("alice code 20")
+    assert "Deleted" in (await sandgate("credential", "delete", "alice", "code")).out
+    assert (await sandgate("credential", "list")).out == "No stored keys.\n"
+    with pytest.raises(SystemExit):
+        cli.credential(["set", "alice", "code", "made-up-key"])
+    error = capsys.readouterr().err
+    assert "from stdin" in error and "made-up-key" not in error
+
+
+async def test_a_terminal_does_not_echo_the_key(broker):
+    keyboard, terminal = pty.openpty()
+    command = ("-m", "sandgate", "credential", "set", "alice", "code")
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, *command, start_new_session=True, **streams
+    )
+    shown = await asyncio.to_thread(os.read, keyboard, 1000)
+    os.write(keyboard, b"made-up-key\n")
+    assert await process.wait() == 0
+    while b"Stored" not in shown:
+        shown += os.read(keyboard, 1000)
+    os.close(keyboard)
+    os.close(terminal)
+    assert b"made-up-key" not in shown and broker.state.vault.get("alice", "code") == "made-up-key"
 
 
 async def test_revoke_mentions_the_sidecar(broker, sandgate):

@@ -1,8 +1,7 @@
 """The control API. It reads and writes the store, so every replica gives the same answers."""
 
 import hmac
-from collections.abc import AsyncIterator, Collection
-from datetime import UTC, datetime
+from collections.abc import AsyncIterator, Mapping
 from time import time
 
 import orjson
@@ -10,7 +9,10 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
+from sandgate.egress.control.answers import answer, failure, timestamp
 from sandgate.egress.control.metrics import StateCollector
+from sandgate.egress.control.stored_keys import StoredKeys
+from sandgate.egress.keys.route import Route
 from sandgate.egress.state import State
 from sandgate.egress.state.audit import NO_TASK
 from sandgate.egress.state.errors import RequestError, StartError, StoreError
@@ -29,13 +31,14 @@ OPEN_PATHS = ("/health", "/alive", "/metrics")
 class ControlApi:
     """`metrics` is open to more collectors. Raises StartError."""
 
-    def __init__(self, state: State, api_key: str, routes: Collection[tuple[str, str]]) -> None:
+    def __init__(self, state: State, api_key: str, routes: Mapping[tuple[str, str], Route]) -> None:
         self._state = state
         self._api_key = api_key.strip()
         if not self._api_key:
             raise StartError("SANDGATE_API_KEY is not set: the control API never runs without a key")
         self._key_hash = hash_token(self._api_key)
         self._routes = routes
+        self._keys = StoredKeys(state.vault, (route.credential for route in routes.values()))
         self.metrics = CollectorRegistry()
         self.metrics.register(StateCollector(state))
         ProcessCollector(registry=self.metrics)
@@ -70,6 +73,7 @@ class ControlApi:
                 web.post(policy, self._register),
                 web.patch(policy, self._change_hosts),
                 web.delete(policy, self._revoke),
+                *self._keys.routes(),
             ]
         )
         return application
@@ -196,10 +200,6 @@ def page_limit(text: str) -> int:
     return min(int(text), MAX_PAGE_RECORDS)
 
 
-def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
 def describe(row: TaskRow) -> dict[str, object]:
     return {
         "task_id": row.task_id,
@@ -214,11 +214,3 @@ def describe(row: TaskRow) -> dict[str, object]:
 
 def policy_answer(task_id: str, row: TaskRow | None) -> web.Response:
     return answer(describe(row)) if row else failure(404, f"task {task_id} has no live policy")
-
-
-def answer(body: object, status: int = 200) -> web.Response:
-    return web.Response(body=orjson.dumps(body), status=status, content_type="application/json")
-
-
-def failure(status: int, cause: str) -> web.Response:
-    return answer({"error": cause}, status)

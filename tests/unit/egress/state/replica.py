@@ -6,6 +6,12 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import aiohttp
 
 from sandgate.egress.control.api import ControlApi
+from sandgate.egress.llm.route import LlmRoute
+from sandgate.egress.llm.settings import LlmSettings
+from sandgate.egress.mcp.route import McpRoute
+from sandgate.egress.mcp.settings import McpSettings
+from sandgate.egress.rest.route import RestRoute
+from sandgate.egress.rest.settings import RestSettings
 from sandgate.egress.state import State
 
 API_KEY = "test-api-key"
@@ -50,7 +56,13 @@ class Replica:
 @asynccontextmanager
 async def running(database_url, api_key=API_KEY, control_address=("127.0.0.1", 0), **settings):
     state = State(database_url=database_url, **{"audit_fd": None, **settings})
-    control = ControlApi(state, api_key, {("llm", "openai"): None, ("mcp", "docs"): None})
+    upstream, vault = "https://api.example.com", state.vault
+    routes = [
+        LlmRoute("openai", LlmSettings(upstream=upstream, per_user=True), vault, state.caps),
+        McpRoute("docs", McpSettings(upstream=upstream), vault),
+        RestRoute("code", RestSettings(hosts=["example.com"], per_user=True), vault),
+    ]
+    control = ControlApi(state, api_key, {(route.kind, route.name): route for route in routes})
     async with AsyncExitStack() as stack:
         await state.start()
         stack.push_async_callback(state.stop)

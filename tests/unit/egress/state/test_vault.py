@@ -112,7 +112,7 @@ async def test_a_store_of_the_first_schema_opens_whole(start, database_url, monk
         token, _ = await old.write.run(policies.register, "a", Policy(llm=["openai"]), API_KEY)
         await old.write.run(lambda connection: connection.execute(schema.audit_chunks.insert(), record))
     async with start() as broker:
-        assert broker.tasks.by_token(token).llm == ("openai",)
+        assert broker.tasks.by_token(token).routes == {("llm", "openai")}
         rows = await broker.state.database.read.run(lambda c: c.execute(schema.audit_chunks.select()).all())
         assert [row._asdict() for row in rows] == [record]
         await broker.state.vault.put("", "authority", KEY)

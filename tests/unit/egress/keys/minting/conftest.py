@@ -1,0 +1,1 @@
+from tests.unit.egress.state.conftest import *  # noqa: F403

@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from sandgate.podinit import arrival, folders, network_policy, nftables
+from sandgate.podinit import arrival, folders, network_policy, nftables, trust
 from sandgate.podinit.endpoint import Endpoint, InitError
 
 DEFAULT_DEST = "/mnt/integrations/lark-cli/runtime"
@@ -32,12 +32,21 @@ def init_pod(arguments: list[str]) -> int:
         metavar="SECONDS",
         help="how long to wait for the broker, and for a NetworkPolicy to apply (default: %(default)s)",
     )
+    parser.add_argument(
+        "--clients",
+        type=Path,
+        metavar="FOLDER",
+        help="where to write the trusted authorities, the broker's among them, and $SANDGATE_FILES",
+    )
+    parser.add_argument("--also-trust", type=Path, metavar="FILE", help="further authorities, in PEM")
     parser.add_argument("--storage", type=Path, help="where to make the folders in $SANDGATE_FOLDERS")
     parser.add_argument("--owner", type=int, nargs=2, metavar=("UID", "GID"), help="whom to make them as")
     options = parser.parse_args(arguments)
     try:
-        if options.lock:
-            secure_network(options.lock, options.wait)
+        if options.lock or options.clients:
+            authority = join_network(options.lock, options.wait)
+            if options.clients:
+                prepare_clients(options.clients, authority, options.also_trust)
         if options.stage:
             stage(options.stage, runtime_folder())
         if options.owner:
@@ -63,15 +72,26 @@ def install_cli(arguments: list[str]) -> int:
     return 0
 
 
-def secure_network(lock: str, wait_seconds: float) -> None:
+def join_network(lock: str | None, wait_seconds: float) -> bytes:
+    """The broker's authority, if it has one."""
     broker = endpoint("SANDGATE_EGRESS_ADDRESS")
     token = required("SANDGATE_TASK_TOKEN")
     if lock == "nftables":
         nftables.lock(broker)
-        arrival.announce(broker, token, wait_seconds, REWRITTEN_ADDRESS)
-    else:
+    elif lock:
         network_policy.prove(broker, endpoint("SANDGATE_CANARY_ADDRESS"), wait_seconds)
-        arrival.announce(broker, token, wait_seconds)
+    return arrival.announce(broker, token, wait_seconds, REWRITTEN_ADDRESS if lock == "nftables" else "")
+
+
+def prepare_clients(folder: Path, authority: bytes, also_trust: Path | None) -> None:
+    placeholders: dict[str, str] = json.loads(os.environ.get("SANDGATE_FILES", "{}"))
+    try:
+        files = {name: text.encode() for name, text in placeholders.items()}
+        for name, content in (files | trust.files(authority, also_trust)).items():
+            (folder / name).write_bytes(content)
+            (folder / name).chmod(0o644)
+    except OSError as error:
+        raise InitError(f"cannot prepare {folder}: {error}") from None
 
 
 def stage(kind: str, dest: Path) -> None:

@@ -61,9 +61,9 @@ class Namespace:
 class StandinBroker:
     """Answers arrivals with the given statuses, repeating the last."""
 
-    def __init__(self, namespace, host, statuses=(204,)):
+    def __init__(self, namespace, host, statuses=(204,), body=b""):
         self.requests = []
-        self._statuses = list(statuses)
+        self._statuses, self._body = list(statuses), body
         self._listener = namespace.listen(host, 8080)
         self._listener.settimeout(None)
         namespace.resources.callback(self._listener.shutdown, socket.SHUT_RDWR)
@@ -76,4 +76,4 @@ class StandinBroker:
                     if request := connection.recv(4096):
                         self.requests.append(request)
                         status = self._statuses.pop(0) if len(self._statuses) > 1 else self._statuses[0]
-                        connection.sendall(b"HTTP/1.1 %d Status\r\n\r\n" % status)
+                        connection.sendall(b"HTTP/1.1 %d Status\r\nA: b\r\n\r\n%b" % (status, self._body))

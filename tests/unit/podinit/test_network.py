@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import pytest
+import trustme
 
 from tests.unit.podinit.namespaces import Namespace, StandinBroker
 
@@ -48,7 +49,7 @@ def pod(cluster):
         yield namespace
 
 
-def init_pod(pod, lock, family=V4, wait=20, prefix=None, **environment):
+def init_pod(pod, lock, family=V4, wait=20, prefix=None, options=(), **environment):
     environment = {
         "PATH": "/usr/bin:/bin",
         "SANDGATE_EGRESS_ADDRESS": family.endpoint(8080),
@@ -58,7 +59,7 @@ def init_pod(pod, lock, family=V4, wait=20, prefix=None, **environment):
     }
     prefix = prefix or (ONLY_NET_ADMIN if lock == "nftables" else NO_CAPABILITIES)
     command = (sys.executable, "-m", "sandgate", "init-pod", "--lock", lock, "--wait", str(wait))
-    return pod.run(*prefix, *command, env=environment, check=False)
+    return pod.run(*prefix, *command, *options, env=environment, check=False)
 
 
 def lock(pod, cluster, family=V4):
@@ -186,6 +187,23 @@ def test_without_net_admin_the_pod_does_not_start(pod, cluster):
     broker = StandinBroker(cluster, V4.broker)
     assert "NET_ADMIN" in refusal(init_pod(pod, "nftables", prefix=NO_CAPABILITIES))
     assert (pod.nft("list", "ruleset"), broker.requests) == ("", [])
+
+
+@pytest.mark.parametrize("has_authority", [True, False])
+def test_the_arrival_brings_the_authority(pod, cluster, tmp_path, has_authority):
+    authority = trustme.CA().cert_pem.bytes() if has_authority else b""
+    broker = StandinBroker(cluster, V4.broker, [200 if has_authority else 204], authority)
+    result = init_pod(pod, "nftables", options=["--clients", tmp_path], SANDGATE_FILES='{"npmrc": "a=b"}')
+    assert (result.returncode, result.stderr) == (0, "")
+    assert b"\r\nAccept: application/pem-certificate-chain\r\n" in broker.requests[0]
+    assert (tmp_path / "ca-added.pem").read_bytes() == authority
+    assert (tmp_path / "npmrc").read_text() == "a=b"
+    assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {0o644}
+
+
+def test_half_an_authority_stops_the_pod(pod, cluster, tmp_path):
+    StandinBroker(cluster, V4.broker, [200], trustme.CA().cert_pem.bytes()[:300])
+    assert "answered" in refusal(init_pod(pod, "nftables", wait=0.2, options=["--clients", tmp_path]))
 
 
 def test_the_arrival_is_retried(pod, cluster):

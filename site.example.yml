@@ -20,6 +20,13 @@ sandgate_values:
     allowHosts:
       - docs.example.com
       - "*.cdn.example.com"
+    credentials:
+      # Each user's token comes from `sandgate credential set USER code`.
+      code:
+        preset: github
+        perUser: true
+        access: write
+        repositories: [example/app]
     llm:
       openai:
         preset: openai

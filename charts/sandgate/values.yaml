@@ -135,7 +135,7 @@ sidecar:
       memory: 512Mi
       ephemeral-storage: 10Gi
 
-# The init step that locks the pod's network, stages lark-cli and makes missing folders.
+# The init step that locks the pod's network, stages lark-cli and the trusted authorities, and makes missing folders.
 init:
   # Resource requests and limits of the init step.
   resources:
@@ -205,7 +205,7 @@ egress:
   # A Secret whose key `url` is that URL, with its login.
   upstreamProxySecret: ""
   # Your own certificate authorities, trusted beside the public ones for the database, upstreams and a corporate
-  # proxy, and by lark-cli in the sidecar.
+  # proxy, by lark-cli in the sidecar, and in sandboxes that have a credential or a route.
   caConfigMap:
     # Name of a ConfigMap in the release's namespace. When empty, none.
     name: ""
@@ -222,6 +222,19 @@ egress:
   # The same for the binding of a pod's address to its task, which serves clients that cannot send proxy
   # credentials.
   addressLeaseSeconds: 300
+  # Credentials by name. The broker opens the TLS of a granted credential's hosts, applies its rules and adds
+  # its key. One with no key gives rules alone.
+  credentials: {}
+  # The certificate authority that signs for opened hosts.
+  authority:
+    # A Secret with tls.crt and tls.key, as cert-manager writes it. When empty, the chart makes one once, which
+    # upgrades, rollbacks and uninstalling leave alone.
+    existingSecret: ""
+  # The key that encrypts users' keys in the database. Back it up with the database.
+  storageKey:
+    # A Secret whose key `key` has 32 or more random characters. When empty, the chart makes one once, and keeps
+    # it as it does the authority.
+    existingSecret: ""
   # LLM routes by name. The sandbox gets each route's base URL and its task token in place of the key.
   llm: {}
   # MCP routes by name. The sandbox finds them in SANDGATE_MCP_SERVERS.

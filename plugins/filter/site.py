@@ -10,17 +10,23 @@ from ansible.errors import AnsibleFilterError
 
 type Values = Mapping[str, Any]
 
+KINDS = ("credentials", "llm", "mcp")
+
 
 def keyed_routes(values: Values) -> Iterator[tuple[str, Values]]:
-    for kind in ("llm", "mcp"):
+    for kind in KINDS:
         for route, settings in values.get("egress", {}).get(kind, {}).items():
             if settings and settings.get("keySecret"):
                 yield route, settings
 
 
 def destination(settings: Values) -> str:
-    """Who receives the route's key."""
-    return str(urlsplit(settings.get("upstream") or "").netloc or settings.get("preset"))
+    """Who receives the key."""
+    oauth2 = settings.get("oauth2") or {}
+    url = oauth2.get("tokenUrl") or oauth2.get("token_url") or settings.get("upstream") or ""
+    return str(
+        urlsplit(url).netloc or " ".join(sorted(settings.get("hosts") or ())) or settings.get("preset")
+    )
 
 
 def entry_for(route: str, settings: Values, secret: str, revisions: Sequence[Values]) -> str:
@@ -48,14 +54,14 @@ def by_entry(keys: Values, values: Values) -> dict[str, Any]:
 def with_route_keys(
     values: Values, routes: Iterable[str], secret: str, revisions: Sequence[Values] = ()
 ) -> dict[str, Any]:
-    """Points each named route at its entry in the Secret."""
+    """Points each named route or credential at its entry in the Secret."""
     egress = dict(values.get("egress", {}))
     for route in routes:
-        kinds = [kind for kind in ("llm", "mcp") if route in egress.get(kind, {})]
+        kinds = [kind for kind in KINDS if route in egress.get(kind, {})]
         if len(kinds) != 1:
             raise AnsibleFilterError(
-                f"sandgate_route_keys.{route} must name one route under sandgate_values.egress.llm or .mcp, "
-                f"and names {len(kinds)}"
+                f"sandgate_route_keys.{route} must name one entry under sandgate_values.egress.credentials, "
+                f".llm or .mcp, and names {len(kinds)}"
             )
         settings = dict(egress[kinds[0]][route] or {})
         settings["keySecret"] = {"name": secret, "key": entry_for(route, settings, secret, revisions)}

@@ -11,7 +11,7 @@ from ..module_utils.target import TARGET_OPTION, Object, Target
 DOCUMENTATION = """
 module: history
 short_description: Read the routes of each revision that Helm keeps
-description: Returns C(revisions), newest first. Each is the chart's values, cut down to the routes.
+description: Returns C(revisions), newest first. Each is the chart's values, cut down to what has a key.
 extends_documentation_fragment: sandgate.sandgate.target
 options: {}
 """
@@ -21,7 +21,7 @@ def revisions(target: Target) -> list[Object]:
     def routes(revision: Object) -> Object:
         command = ("get", "values", target.release, f"--revision={revision['revision']}", "--output=json")
         egress = (json.loads(target.helm(*command)) or {}).get("egress") or {}
-        return {"egress": {kind: egress.get(kind) or {} for kind in ("llm", "mcp")}}
+        return {"egress": {kind: egress.get(kind) or {} for kind in ("credentials", "llm", "mcp")}}
 
     try:
         kept = json.loads(target.helm("history", target.release, "--output=json"))

@@ -56,6 +56,12 @@ def drift(target: Target, manifest: str) -> str:
     return done.stdout
 
 
+def makes_missing_secrets(release: Object, values: Object) -> bool:
+    """Without lookups the chart cannot tell, and always has this hook."""
+    hooks = [hook["name"] for hook in release.get("hooks") or ()]
+    return values.get("lookups", True) and any(name.endswith("-make-secrets") for name in hooks)
+
+
 def safety_flags() -> list[str]:
     if run("helm", "version", "--short").startswith("v3."):
         return ["--atomic"]
@@ -102,6 +108,8 @@ def main() -> None:
             diff = {"before": without_secrets(before), "after": without_secrets(after)}
         elif drifted := drift(target, wanted["manifest"]):
             diff = {"prepared": drifted}
+        elif makes_missing_secrets(wanted, params["chart_values"]):
+            diff = {"prepared": "make the egress broker's missing Secrets\n"}
         if params["restart"] and live and not module.check_mode:
             rollout.restart(target)
             if not diff:  # otherwise the pods may need the upgrade before they can start, and Helm waits

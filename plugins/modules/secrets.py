@@ -44,6 +44,8 @@ RECOVERY_SECONDS = 300
 def checked_key(variable: str, value: object) -> str:
     if value is not None and not isinstance(value, str):
         raise Failure(f"{variable} was not read as text: put it in quotes")
+    if value and value.lstrip().startswith("-----BEGIN "):
+        return value  # a GitHub App's private key, which the chart's check reads
     try:
         return parse_key((value or "").encode(errors="replace"))
     except KeyFileError as fault:

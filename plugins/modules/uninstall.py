@@ -9,7 +9,7 @@ from ..module_utils.target import TARGET_OPTION, Target
 DOCUMENTATION = """
 module: uninstall
 short_description: Remove the release, its sandboxes and the site's keys
-description: Claims, host folders and the namespace stay.
+description: Claims, host folders, the egress broker's own Secrets and the namespace stay.
 extends_documentation_fragment: sandgate.sandgate.target
 """
 

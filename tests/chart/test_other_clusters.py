@@ -20,7 +20,7 @@ def test_argo_cd_renders_the_same_at_every_sync_and_never_prunes_the_audit():
 
 def test_every_pod_opts_out_of_istio_in_both_of_its_modes():
     found = [pod["metadata"]["labels"] for pod in pods(render())]
-    assert len(found) == 5
+    assert len(found) == 6
     assert {(each["sidecar.istio.io/inject"], each["istio.io/dataplane-mode"]) for each in found} == {
         ("false", "none")
     }

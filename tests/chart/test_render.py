@@ -1,7 +1,7 @@
 import json
+import re
 import shutil
 import subprocess
-import sys
 from itertools import takewhile
 
 import pytest
@@ -20,6 +20,7 @@ from tests.chart.helm import (
     render,
     variables,
 )
+from tests.chart.hook import check_egress
 
 SCHEMA = json.loads((CHART / "values.schema.json").read_text())
 LOCKING = ["NET_ADMIN", "SETGID", "SETUID"]
@@ -75,6 +76,17 @@ def test_both_helms_render_the_same_but_for_the_generated_key(production):
         ({"egress": {"addressLeaseSeconds": 10}}, "addressLeaseSeconds"),
         ({"egress": {"llm": {"sandgate-canary": {}}}}, "reserved"),
         ({"egress": {"llm": {"a": {"preset": "openai"}}}}, "egress.llm.a"),
+        ({"egress": {"credentials": {"sandgate-canary": {}}}}, "reserved"),
+        ({"egress": {"credentials": {"a": {"hosts": ["*.com"]}}}}, "egress.credentials.a.hosts"),
+        ({"egress": {"credentials": {"a": {"preset": "githib"}}}}, "preset"),
+        ({"egress": {"credentials": {"a": {"key_file": "/keys/storage-key"}}}}, "key_file"),
+        ({"egress": {"credentials": {"a": {"per_user": "yes"}}}}, "per_user"),
+        ({"egress": {"credentials": {"a": {"per_user": True, "perUser": False}}}}, "only one of perUser"),
+        (
+            {"egress": {"credentials": {"a": {"keySecret": {"name": "a", "key": "../{user}"}}}}},
+            "cannot be a key",
+        ),
+        ({"egress": {"enabled": False, "credentials": {"a": {"preset": "github"}}}}, "need egress.enabled"),
         ({"images": {"broker": ""}}, "images.broker"),
         ({"lark": {"mode": "sidecar"}}, "mode"),
         ({"provisioner": {"replicas": "2"}}, "replicas"),
@@ -178,7 +190,8 @@ def test_init_step_follows_the_modes(values, arguments, added, names):
     found = containers(pod_spec(render(values)))
     owner = ["--owner", "1000", "1000"] if added else []
     assert list(found) == names.split()
-    assert found["init"]["args"] == ["init-pod", *arguments.split(), "--storage=/storage", *owner]
+    clients = ["--clients=/etc/sandgate"] if "--lock" in arguments else []
+    assert found["init"]["args"] == ["init-pod", *arguments.split(), *clients, "--storage=/storage", *owner]
     assert found["init"]["securityContext"]["capabilities"].get("add") == added
 
 
@@ -214,10 +227,8 @@ def test_egress_broker_accepts_its_rendered_config(production):
 def test_keys_are_mounted_whole_and_in_the_egress_broker_alone(production):
     spec = production["Deployment", "sandgate-egress"]["spec"]["template"]["spec"]
     sources = next(each for each in spec["volumes"] if each["name"] == "keys")["projected"]["sources"]
-    mounted = {"/keys/" + body["items"][0]["path"] for source in sources for body in source.values()}
-    config = production.config("egress")
-    routes = [*config["llm"].values(), *config["mcp"].values()]
-    assert mounted == {route[file] for route in routes for file in ("key_file", "ca_file") if file in route}
+    mounted = {item["path"] for source in sources for body in source.values() for item in body["items"]}
+    assert mounted == set(re.findall(r'"/keys/([^"]+)"', json.dumps(production.config("egress"))))
     assert not any("subPath" in mount for mount in spec["containers"][0]["volumeMounts"])
     assert {key for key, each in production.items() if "llm-keys" in json.dumps(each)} == {
         ("Deployment", "sandgate-egress"),
@@ -240,13 +251,14 @@ def test_the_check_before_an_upgrade_needs_every_secret_that_the_operator_gives_
     for manifests, generated in ((render(values), {"canary"}), (render(), {"canary", "api-key"})):
         broker = needs(manifests["Deployment", "sandgate-egress"]["spec"]["template"]["spec"], "egress")
         # The upgrade itself may be about to make these.
-        given = {each for each in broker if not any(f"sandgate-{name}" in each for name in generated)}
+        given = {each for each in broker if not any(f'"sandgate-{name}"' in each for name in generated)}
         assert needs(manifests["Pod", "sandgate-image-check"]["spec"], "egress") == given
 
 
 def test_default_policy_leaves_out_the_canary_and_opt_in_routes(production):
     assert production.config("provisioner")["egress"]["default_policy"] == {
         "allow_egress_hosts": ["packages.example.com", "*.docs.example.com"],
+        "credentials": ["code"],
         "llm": ["openai"],
         "mcp": ["docs"],
         "max_total_tokens": 5_000_000,
@@ -301,15 +313,7 @@ def test_the_check_before_an_upgrade_judges_the_new_egress_config(network, exit_
     hook = manifests["Pod", "sandgate-image-check"]
     config = hook["metadata"]["annotations"]["sandgate.dev/egress-config"]
     assert yaml.safe_load(config) == manifests.config("egress")
-    (tmp_path / "egress.yaml").write_text(config.replace("/keys/", f"{tmp_path}/"))
-    [keys] = [volume for volume in hook["spec"]["volumes"] if volume["name"] == "keys"]
-    for item in keys["projected"]["sources"][0]["downwardAPI"]["items"]:
-        (tmp_path / item["path"]).parent.mkdir(parents=True)
-        (tmp_path / item["path"]).write_text(hook["metadata"]["name"])
-    arguments = [
-        each.replace("/etc/sandgate", str(tmp_path)) for each in containers(hook["spec"])["egress"]["args"]
-    ]
-    done = subprocess.run([sys.executable, "-m", "sandgate", *arguments], capture_output=True, text=True)
+    done = check_egress(manifests, tmp_path)
     assert done.returncode == exit_code, done.stderr
 
 

@@ -12,14 +12,14 @@ import aiohttp
 import uvicorn
 import uvloop
 import yaml
-from kubernetes.client import Configuration
-from kubernetes.config import ConfigException, load_incluster_config, load_kube_config
+from kubernetes.config import ConfigException
 from pydantic import ValidationError
 
 from sandgate.contract.policy import problems
 from sandgate.provisioner.api import build_api
 from sandgate.provisioner.cluster import Cluster
 from sandgate.provisioner.creation import Creator
+from sandgate.provisioner.kubernetes_api import cluster_access
 from sandgate.provisioner.metrics import Metrics
 from sandgate.provisioner.policies import Policies
 from sandgate.provisioner.reaper import Reaper
@@ -66,15 +66,6 @@ def provisioner(arguments: list[str]) -> int:
 
 def required(variable: str) -> str:
     return os.environ.get(variable, "").strip() or sys.exit(f"sandgate provisioner: {variable} is not set")
-
-
-def cluster_access(kubeconfig: str | None) -> Configuration:
-    configuration = Configuration()
-    if kubeconfig:
-        load_kube_config(kubeconfig, client_configuration=configuration)  # type: ignore[no-untyped-call]
-    else:
-        load_incluster_config(configuration)  # type: ignore[no-untyped-call]
-    return configuration
 
 
 async def serve(options: Namespace, settings: Settings, cluster: Cluster, api_key: str) -> None:

@@ -22,12 +22,13 @@ def request_refusal(request: CreateRequest, settings: Settings) -> ApiError | No
         return None
     if egress is None:
         return ApiError(400, "broker_policy: nothing would enforce it, as egress.enabled is false")
-    for kind, wanted, known in (
-        ("llm", policy.llm, egress.llm_presets),
-        ("mcp", policy.mcp, egress.mcp_transports),
+    for field, noun, wanted, known in (
+        ("credentials", "credential", policy.credentials, egress.credentials.keys()),
+        ("llm", "route", policy.llm, egress.llm_presets.keys()),
+        ("mcp", "route", policy.mcp, egress.mcp_transports.keys()),
     ):
-        if unknown := [route for route in wanted if route not in known]:
-            return ApiError(400, f"broker_policy.{kind}: no route is named {unknown[0]!r}")
+        if unknown := [name for name in wanted if name not in known]:
+            return ApiError(400, f"broker_policy.{field}: no {noun} is named {unknown[0]!r}")
     return None
 
 

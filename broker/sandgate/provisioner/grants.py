@@ -15,7 +15,9 @@ ALLOW_HOSTS, LARK_HOSTS = "egress.allowHosts", "lark.hosts"
 
 
 def digest(grants: Grants) -> str:
-    return hashlib.sha256(grants.model_dump_json().encode()).hexdigest()[:32]
+    """Pods from before there were credentials carry a digest without that field."""
+    fields = grants.model_dump_json(exclude=None if grants.credentials else {"credentials"})
+    return hashlib.sha256(fields.encode()).hexdigest()[:32]
 
 
 def within_limits(wanted: Grants, operator: Grants) -> Grants:
@@ -49,7 +51,9 @@ def granted_lists(sandbox: Sandbox, egress: Egress) -> HostLists:
     """A pod with no record of them has today's lists, if its policy is today's default."""
     if record := sandbox.annotations.get(keys.HOST_LISTS):
         return dict(json.loads(record))
-    is_default = sandbox.annotations.get(keys.POLICY_DIGEST) == digest(egress.default_policy)
+    # Such a pod is older than credentials too.
+    default = egress.default_policy.model_copy(update={"credentials": []})
+    is_default = sandbox.annotations.get(keys.POLICY_DIGEST) == digest(default)
     return host_lists(egress, default_policy=is_default)
 
 
@@ -58,7 +62,7 @@ def compact(document: object) -> str:
 
 
 def policy_annotations(
-    sandbox_id: str, wanted: Grants | None, lark_mode: str, egress: Egress
+    sandbox_id: str, user: str, wanted: Grants | None, lark_mode: str, egress: Egress
 ) -> dict[str, str]:
     """All that another replica needs to register the pod's tasks."""
     grants = within_limits(wanted or egress.default_policy, egress.default_policy)
@@ -67,8 +71,12 @@ def policy_annotations(
     for task, hosts in hosts_by_task({LARK_HOSTS: egress.lark_hosts}, sandbox_id, lark_mode).items():
         policies.setdefault(task, {"allow_egress_hosts": []})["allow_egress_hosts"] += hosts
     lifetime = {keys.LIFETIME: str(grants.ttl_seconds)} if grants.ttl_seconds else {}
-    return lifetime | {
-        keys.POLICIES: compact(policies),
+    by_default = dict.fromkeys(() if wanted else grants.credentials, True)
+    followed = {keys.DEFAULT_CREDENTIALS: compact(by_default)} if by_default else {}
+    return {
+        **lifetime,
+        **followed,
+        keys.POLICIES: compact({task: policy | {"user": user} for task, policy in policies.items()}),
         keys.POLICY_DIGEST: digest(wanted or egress.default_policy),
         keys.HOST_LISTS: compact(lists),
         keys.LEASE: str(egress.policy_lease_seconds),

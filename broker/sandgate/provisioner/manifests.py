@@ -5,14 +5,17 @@ import secrets
 from copy import deepcopy
 from pathlib import PurePosixPath as Path
 
+from sandgate.contract.policy import Grants
 from sandgate.provisioner import sandbox as keys
 from sandgate.provisioner.errors import ApiError
 from sandgate.provisioner.grants import compact, policy_annotations
 from sandgate.provisioner.mounts import CREDENTIAL_FOLDERS, LARK, USER_DATA, MountPlan
+from sandgate.provisioner.placeholders import placeholders
 from sandgate.provisioner.request import CreateRequest
 from sandgate.provisioner.routes import route_variables
 from sandgate.provisioner.sandbox import Manifest, Sandbox, authority, companion_name, container_port
-from sandgate.provisioner.settings import Settings
+from sandgate.provisioner.settings import Egress, Settings
+from sandgate.provisioner.trust import JAVA_OPTIONS, trust_variables
 
 GATE = "sandgate.dev/registration"
 
@@ -52,8 +55,9 @@ def build_pod(
         policy = request.broker_policy or settings.egress.default_policy
         add_identities(pod, containers, egress_service)
         set_variables(containers["sandbox"], route_variables(policy, settings.egress))
+        prepare_clients(containers, policy, settings.egress)
         annotations |= policy_annotations(
-            request.sandbox_id, request.broker_policy, settings.lark_mode, settings.egress
+            request.sandbox_id, request.user_id, request.broker_policy, settings.lark_mode, settings.egress
         )
     return pod
 
@@ -123,6 +127,23 @@ def add_identities(pod: Manifest, containers: dict[str, Manifest], egress_servic
             *containers[name].get("env", ()),
         ]
     set_variables(containers["init"], {"SANDGATE_CANARY_ADDRESS": authority(host, ports["canary"])})
+
+
+def prepare_clients(containers: dict[str, Manifest], policy: Grants, egress: Egress) -> None:
+    """For opened hosts. A sandbox that has none keeps its image's trust, and the operator's variables win."""
+    sandbox = containers["sandbox"]
+    folder = next((each["mountPath"] for each in sandbox["volumeMounts"] if each["name"] == "clients"), None)
+    # A template that a rollback has restored may have no such folder.
+    if not (folder and (policy.credentials or policy.llm or policy.mcp)):
+        return
+    variables, files = placeholders({name: egress.credentials[name] for name in policy.credentials}, folder)
+    variables |= trust_variables(folder)
+    given = {each["name"]: each.get("value", "") for each in sandbox["env"]}
+    # Of two equal options, Java takes the later.
+    java = {JAVA_OPTIONS: f"{variables[JAVA_OPTIONS]} {given.get(JAVA_OPTIONS, '')}".strip()}
+    set_variables(sandbox, {name: value for name, value in variables.items() if name not in given} | java)
+    if files:
+        set_variables(containers["init"], {"SANDGATE_FILES": compact(files).replace("$", "$$")})
 
 
 def set_variables(container: Manifest, variables: dict[str, str]) -> None:

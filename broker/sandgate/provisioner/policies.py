@@ -53,6 +53,10 @@ class Policies:
             change = {"remove_egress_hosts": sorted(remove), "add_egress_hosts": sorted(add)}
             await self._call("PATCH", f"tasks/{task}/policy", change)
 
+    async def change_credentials(self, task: str, *, add: list[str], remove: list[str]) -> None:
+        change = {"remove_credentials": remove, "add_credentials": add}
+        await self._call("PATCH", f"tasks/{task}/policy", change)
+
     async def revoke(self, task: str, pod_uid: str) -> None:
         await self._call("DELETE", f"tasks/{task}/policy?instance={pod_uid}")
 

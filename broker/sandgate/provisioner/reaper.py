@@ -15,6 +15,7 @@ from sandgate.provisioner.metrics import Metrics
 from sandgate.provisioner.policies import Policies
 from sandgate.provisioner.removal import Remover
 from sandgate.provisioner.sandbox import (
+    DEFAULT_CREDENTIALS,
     HOST_LISTS,
     LARK_MODE,
     LEASE,
@@ -110,6 +111,7 @@ class Reaper:
         await all_settled(
             *(self._judge_access(sandbox, missing) for sandbox in live),
             *(self._follow_host_lists(sandbox, missing) for sandbox in live),
+            *(self._follow_credentials(sandbox) for sandbox in live if sandbox.id not in missing),
         )
 
     async def _follow_host_lists(self, sandbox: Sandbox, missing: dict[str, bool]) -> None:
@@ -135,6 +137,26 @@ class Reaper:
             old, new = set(before[task]), set(after[task])
             await self._policies.change_hosts(task, add=new - old, remove=old.union(unsettled) - new)
         await self._cluster.annotate(sandbox, {HOST_LISTS: compact(current), UNSETTLED_HOSTS: None})
+
+    async def _follow_credentials(self, sandbox: Sandbox) -> None:
+        """A sandbox has those of its default credentials that are still default. It never gains another.
+
+        One can come back, since during an upgrade an old replica takes away what a new one has granted.
+        """
+        if not (self._settings.egress and self._policies):
+            return
+        held: dict[str, bool | None] = json.loads(sandbox.annotations.get(DEFAULT_CREDENTIALS, "{}"))
+        due = {name: name in self._settings.egress.default_policy.credentials for name in held}
+        if not (changing := [name for name in held if held[name] != due[name]]):
+            return
+        # Recorded as unknown first: if this replica stops halfway, the next sweep settles them.
+        await self._cluster.annotate(sandbox, {DEFAULT_CREDENTIALS: compact(held | dict.fromkeys(changing))})
+        await self._policies.change_credentials(
+            sandbox.id,
+            add=[name for name in changing if due[name]],
+            remove=[name for name in changing if not due[name]],
+        )
+        await self._cluster.annotate(sandbox, {DEFAULT_CREDENTIALS: compact(due)})
 
     async def _judge_access(self, sandbox: Sandbox, missing: dict[str, bool]) -> None:
         """A pod cannot be given a new token, so one whose policy lapsed is of no more use."""

@@ -21,6 +21,7 @@ LEASE = "sandgate.dev/policy-lease-seconds"
 LIFETIME = "sandgate.dev/policy-lifetime-seconds"
 HOST_LISTS = "sandgate.dev/host-lists"  # the operator's, as this pod's tasks last got them
 UNSETTLED_HOSTS = "sandgate.dev/unsettled-hosts"  # only while a sweep adds them
+DEFAULT_CREDENTIALS = "sandgate.dev/default-credentials"  # each that it got, and whether it still has it
 POLICIES = "sandgate.dev/policies-to-register"  # only while the pod is gated
 URL = "sandgate.dev/url"  # set as the gate is lifted
 ANSWERED = "sandgate.dev/answered"

@@ -19,12 +19,24 @@ class Storage(Section):
     skills_claim: bool
 
 
+class Credential(Section):
+    """What a credential's placeholders depend on."""
+
+    preset: str | None = None
+    hosts: list[str] = []
+    base_path: str = ""
+    allow_plain_http: bool = False
+    region: str | None = None
+    namespaces: list[str] = []
+
+
 class Egress(Section):
     service: str
     policy_lease_seconds: int
     address_lease_seconds: int
     lark_hosts: HostRuleList
     default_policy: Grants
+    credentials: dict[str, Credential] = {}
     llm_presets: dict[str, str]
     mcp_transports: dict[str, str] = {}
 

@@ -14,6 +14,17 @@ egress:
   database:
     existingSecret: sandgate-database
   allowHosts: [packages.example.com, "*.docs.example.com"]
+  credentials:
+    code:
+      preset: github
+      access: write
+      repositories: [example/*]
+      perUser: true
+    tracker:
+      hosts: [api.example.com]
+      allow: ["GET /**", "POST /issues/*/comments"]
+      keySecret: {name: tracker-keys, key: "{user}"}
+      grantByDefault: false
   llm:
     openai:
       preset: openai

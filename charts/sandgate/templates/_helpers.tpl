@@ -122,23 +122,13 @@ spec:
 {{- end }}
 {{- end }}
 
-{{/* The operator's routes and verification's canary route, as YAML: {llm: {name: route}, mcp: {…}}. */}}
-{{- define "sandgate.routes" -}}
-{{- $canary := dict
-  "preset" "openai"
-  "upstream" (printf "http://%s:8080/v1" (include "sandgate.canaryHost" .))
-  "allow_plain_http" true
-  "grantByDefault" false
-  "keySecret" (dict "name" (include "sandgate.canary" .) "key" "key") -}}
-{{- dict "llm" (set (deepCopy .Values.egress.llm) "sandgate-canary" $canary) "mcp" .Values.egress.mcp | toYaml -}}
-{{- end }}
-
 {{/* The spec, up to its containers, of a pod that Helm runs once as a hook. */}}
 {{- define "sandgate.hookPodSpec" -}}
 restartPolicy: Never
 automountServiceAccountToken: false
 enableServiceLinks: false
 securityContext:
+  fsGroup: 1000
   seccompProfile: {type: RuntimeDefault}
 {{ include "sandgate.pullSecrets" . }}
 {{ include "sandgate.placement" (list . "provisioner") | trim }}

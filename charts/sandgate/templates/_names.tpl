@@ -19,6 +19,16 @@
 {{- ternary "api-key" .Values.apiKey.existingSecretKey (empty .Values.apiKey.existingSecret) -}}
 {{- end }}
 
+{{- define "sandgate.authoritySecret" -}}
+{{- (.Values.egress.authority).existingSecret | default (printf "%s-authority" (include "sandgate.fullname" .)) -}}
+{{- end }}
+
+{{- define "sandgate.storageKeySecret" -}}
+{{- (.Values.egress.storageKey).existingSecret | default (printf "%s-storage-key" (include "sandgate.fullname" .)) -}}
+{{- end }}
+
+{{- define "sandgate.canaryTlsSecret" -}}{{ include "sandgate.canary" . }}-tls{{- end }}
+
 {{/* The next three take (list $ component). */}}
 {{- define "sandgate.selector" -}}
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}

@@ -39,7 +39,7 @@ spec:
         - {name: config, mountPath: /etc/sandgate, readOnly: true}
       {{- end }}
       {{- if eq $name "egress" }}
-        - {name: keys, mountPath: /keys, readOnly: true}
+        {{- include "sandgate.egress.keyMounts" $ | nindent 8 }}
       env:
         {{- $key := ternary "" (include "sandgate.apiKeyEnv" $) (empty $.Values.apiKey.existingSecret) }}
         {{- print $key (include "sandgate.egress.secretEnv" $) | trim | default "[]" | nindent 8 }}
@@ -55,12 +55,5 @@ spec:
               fieldPath: metadata.annotations['sandgate.dev/{{ $service }}-config']
           {{- end }}
   {{- if .Values.egress.enabled }}
-    - name: keys
-      projected:
-        sources:
-          - downwardAPI:
-              items:
-                - {path: llm/sandgate-canary/key, fieldRef: {fieldPath: metadata.name}}
-          {{- with include "sandgate.egress.keySources" (pick .Values.egress "llm" "mcp") | trim }}{{ . | nindent 10 }}{{ end }}
-          {{- with include "sandgate.authoritySource" . }}{{ . | nindent 10 }}{{ end }}
+    {{- include "sandgate.egress.keyVolumes" (list . true) | nindent 4 }}
   {{- end }}

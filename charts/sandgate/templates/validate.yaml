@@ -10,6 +10,9 @@
   "lark.hosts" (list $rules.host .Values.lark.hosts)
   "lark.allowCommands" (list $rules.command .Values.lark.allowCommands)
   "lark.denyCommands" (list $rules.command .Values.lark.denyCommands) }}
+{{- range $name, $credential := .Values.egress.credentials }}
+  {{- $_ := set $lists (printf "egress.credentials.%s.hosts" $name) (list $rules.host $credential.hosts) }}
+{{- end }}
 {{- range $value, $pair := $lists }}
   {{- range $entry := last $pair }}
     {{- range first $pair }}
@@ -55,13 +58,15 @@
     {{- if and .upstreamProxy .upstreamProxySecret }}
       {{- fail "set only one of egress.upstreamProxy and egress.upstreamProxySecret" }}
     {{- end }}
-    {{- if hasKey .llm "sandgate-canary" }}
-      {{- fail "egress.llm.sandgate-canary is reserved for verification" }}
+    {{- range $kind, $named := pick . "llm" "credentials" }}
+      {{- if hasKey $named "sandgate-canary" }}
+        {{- fail (printf "egress.%s.sandgate-canary is reserved for verification" $kind) }}
+      {{- end }}
     {{- end }}
-    {{- range $name, $route := .llm }}
+    {{- range $name, $route := (include "sandgate.grantable" $ | fromYaml).llm }}
       {{- $hasOwnUpstream := not (has $route.preset (list nil "openai-compatible")) }}
-      {{- if not (or $route.upstream (and $hasOwnUpstream $route.keySecret)) }}
-        {{- fail (printf "egress.llm.%s needs an upstream, or a provider's preset and a keySecret" $name) }}
+      {{- if not (or $route.upstream (and $hasOwnUpstream (or $route.key_secret $route.per_user))) }}
+        {{- fail (printf "egress.llm.%s needs an upstream, or a provider's preset and a keySecret or perUser" $name) }}
       {{- end }}
     {{- end }}
     {{- range $lease := list "policyLeaseSeconds" "addressLeaseSeconds" }}
@@ -69,7 +74,7 @@
         {{- fail (printf "egress.%s must be at least three times provisioner.reapIntervalSeconds, or it lapses between renewals" $lease) }}
       {{- end }}
     {{- end }}
-  {{- else if or .allowHosts .llm .mcp }}
-    {{- fail "egress.allowHosts, egress.llm and egress.mcp need egress.enabled: nothing would enforce or serve them" }}
+  {{- else if or .allowHosts .credentials .llm .mcp }}
+    {{- fail "egress.allowHosts, egress.credentials, egress.llm and egress.mcp need egress.enabled: nothing would enforce or serve them" }}
   {{- end }}
 {{- end }}

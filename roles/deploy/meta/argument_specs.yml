@@ -31,7 +31,7 @@ argument_specs:
         type: str
         no_log: true
       sandgate_route_keys:
-        description: Provider keys by route name, for the routes under `egress.llm` and `egress.mcp` in the values.
+        description: Shared keys by name, for the entries under `egress.credentials`, `egress.llm` and `egress.mcp` in the values.
         type: dict
         no_log: true
       sandgate_values:

@@ -25,6 +25,16 @@ def test_a_key_for_no_route_or_for_two_is_refused(egress):
         with_route_keys({"egress": egress}, ["chat"], "keys")
 
 
+def test_a_credential_that_moves_to_other_hosts_gets_another_entry():
+    def deployed(host, *revisions):
+        values = {"egress": {"credentials": {"tracker": {"hosts": [host]}}}}
+        return with_route_keys(values, ["tracker"], "keys", revisions)
+
+    first = deployed("a.example.com")
+    assert entries_in_use([deployed("a.example.com", first), first], "keys") == ["tracker"]
+    assert len(entries_in_use([deployed("b.example.com", first), first], "keys")) == 2
+
+
 def test_blanks_leave_the_charts_defaults():
     assert without_blanks({"a": {"b": "", "c": {"d": []}}, "e": {"f": "x", "g": ""}}) == {"e": {"f": "x"}}
 

@@ -8,7 +8,8 @@ import sys
 import httpx
 import yaml
 
-from tests.chart.helm import CHART, helm
+from tests.chart.helm import CHART, Manifests, helm
+from tests.chart.hook import with_keys_in
 from tests.unit.provisioner.control_plane import eventually, free_port, spawn
 from tests.unit.provisioner.standin_kubelet import StandInKubelet
 
@@ -43,10 +44,9 @@ class Release:
         return self
 
     def start_egress(self):
-        config = self._config("egress")
-        (key := self._folder / "key").write_text("provider-key")
-        for route in (*config["llm"].values(), *config.get("mcp", {}).values()):
-            route["key_file"] = str(key)
+        manifests = Manifests.parse(self.helm("get", "manifest", "sandgate"))
+        spec = manifests["Deployment", "sandgate-egress"]["spec"]["template"]["spec"]
+        config = with_keys_in(self._folder, spec, self._config("egress"))
         config |= {
             "listen": f"127.0.0.1:{free_port()}",
             "control_listen": f"127.0.0.1:{self._egress_port}",

@@ -137,7 +137,7 @@ def test_only_the_hardened_pod_passes_the_restricted_level(install):
     services = [
         hardened["Deployment", f"sandgate-{name}"]["spec"]["template"] for name in ("provisioner", "egress")
     ]
-    for pod in (*services, hardened["Pod", "sandgate-test"], hardened["Pod", "sandgate-image-check"]):
+    for pod in (*services, *(each for (kind, _), each in hardened.items() if kind == "Pod")):
         spec = pod["spec"] | {"serviceAccountName": "sandgate-sandbox"}
         assert refusal(release, {"metadata": {"name": "service"}, "spec": spec}) is None
 

@@ -10,7 +10,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from sandgate.contract.hosts import normalise_rule
-from sandgate.contract.policy import MAX_RULES, Grants, HostRuleList, Seconds, User, problems
+from sandgate.contract.policy import MAX_RULES, Grants, HostRuleList, Names, Seconds, User, problems
 from sandgate.egress.state.errors import RequestError
 from sandgate.egress.state.tasks import ROUTE_FIELDS
 
@@ -67,6 +67,8 @@ class Policy(Grants, Body):
 class HostChange(Body):
     add_egress_hosts: HostRuleList = []
     remove_egress_hosts: HostRuleList = []
+    add_credentials: Names = []
+    remove_credentials: Names = []
 
 
 @dataclass(slots=True)  # thousands come in one request, and a model each takes far more memory
@@ -97,4 +99,6 @@ def with_hosts_changed(document: str, change: HostChange) -> str:
     policy.allow_egress_hosts = list(dict.fromkeys([*kept, *change.add_egress_hosts]))
     if len(policy.allow_egress_hosts) > MAX_RULES:
         raise RequestError(f"add_egress_hosts: a policy holds at most {MAX_RULES} rules")
+    still_granted = [name for name in policy.credentials if name not in change.remove_credentials]
+    policy.credentials = list(dict.fromkeys([*still_granted, *change.add_credentials]))
     return policy.document()

@@ -23,16 +23,11 @@ ca_file: /keys/ca.crt
 upstream_proxy: {{ . | quote }}
 {{- end }}
 {{- end }}
-{{- range $kind, $routes := include "sandgate.routes" . | fromYaml }}
-{{- if $routes }}
-{{ $kind }}:
-  {{- range $name, $route := $routes }}
-  {{- $settings := omit $route "keySecret" "caConfigMap" "grantByDefault" }}
-  {{- if $route.keySecret }}{{ $_ := set $settings "key_file" (printf "/keys/%s/%s/key" $kind $name) }}{{ end }}
-  {{- if $route.caConfigMap }}{{ $_ := set $settings "ca_file" (printf "/keys/%s/%s/ca.crt" $kind $name) }}{{ end }}
-  {{ $name | quote }}:
-    {{- toYaml $settings | nindent 4 }}
-  {{- end }}
+authority: {cert_file: /keys/authority/tls.crt, key_file: /keys/authority/tls.key}
+storage_key_file: /keys/storage-key
+{{- range $kind, $named := (include "sandgate.egress.keyed" . | fromYaml).settings }}
+{{- if $named }}
+{{ dict $kind $named | toYaml }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -11,23 +11,51 @@
 {{- end }}
 {{- end }}
 
-{{/* Sources of the volume at /keys. Takes {llm: {name: route}, mcp: {…}}. */}}
-{{- define "sandgate.egress.keySources" -}}
-{{- range $kind, $routes := . }}
-{{- range $route, $settings := $routes }}
-{{- with $settings.keySecret }}
-- secret:
-    name: {{ .name | quote }}
-    items:
-      - {key: {{ .key | quote }}, path: {{ $kind }}/{{ $route }}/key}
-{{- end }}
-{{- with $settings.caConfigMap }}
-- configMap:
-    name: {{ .name | quote }}
-    items:
-      - {key: {{ .key | quote }}, path: {{ $kind }}/{{ $route }}/ca.crt}
+{{- define "sandgate.egress.keyMounts" -}}
+# No subPath, so that a changed Secret reaches the running pod.
+- {name: keys, mountPath: /keys, readOnly: true}
+{{- range $index, $secret := (include "sandgate.egress.keyed" . | fromYaml).userKeySecrets }}
+- {name: user-keys-{{ $index }}, mountPath: {{ print "/user-keys/" $secret | quote }}, readOnly: true}
 {{- end }}
 {{- end }}
+
+{{/* Takes (list $ beforeUpgrade). The canary route's Secret may not exist before the upgrade. */}}
+{{- define "sandgate.egress.keyVolumes" -}}
+{{- $root := first . }}
+{{- $keyed := include "sandgate.egress.keyed" $root | fromYaml -}}
+- name: keys
+  projected:
+    defaultMode: 288 # 0440
+    sources:
+      {{- range $keyed.sources }}
+      {{- if and (last $) (eq (toString (.secret).name) (include "sandgate.canary" $root)) }}
+      - downwardAPI:
+          items:
+            - {path: {{ (first .secret.items).path }}, fieldRef: {fieldPath: metadata.name}}
+      {{- else }}
+      - {{ toJson . }}
+      {{- end }}
+      {{- end }}
+      - secret:
+          name: {{ include "sandgate.authoritySecret" $root | quote }}
+          items:
+            - {key: tls.crt, path: authority/tls.crt}
+            - {key: tls.key, path: authority/tls.key}
+      - secret:
+          name: {{ include "sandgate.storageKeySecret" $root | quote }}
+          items:
+            - {key: key, path: storage-key}
+      - secret:
+          name: {{ include "sandgate.canaryTlsSecret" $root | quote }}
+          items:
+            - {key: tls.crt, path: canary.crt}
+      {{- with include "sandgate.authoritySource" $root }}{{ . | nindent 6 }}{{ end }}
+{{- range $index, $secret := $keyed.userKeySecrets }}
+- name: user-keys-{{ $index }}
+  projected:
+    defaultMode: 288
+    sources:
+      - secret: {name: {{ $secret | quote }}}
 {{- end }}
 {{- end }}
 

@@ -13,6 +13,9 @@ spec:
     {{- include "sandgate.selector" (list . "canary") | nindent 4 }}
   ports:
     - {name: http, port: 8080}
+    # One TLS server, on the port of the canary credential and on one that no credential has.
+    - {name: opened, port: 8443}
+    - {name: closed, port: 8444, targetPort: 8443}
 ---
 apiVersion: v1
 kind: Secret

@@ -81,8 +81,7 @@ spec:
             {{- include "sandgate.unprivileged" (list 1000 1000) | nindent 12 }}
           volumeMounts:
             - {name: config, mountPath: /etc/sandgate, readOnly: true}
-            # No subPath, so that a changed Secret reaches the running pod.
-            - {name: keys, mountPath: /keys, readOnly: true}
+            {{- include "sandgate.egress.keyMounts" . | nindent 12 }}
             - {name: tmp, mountPath: /tmp}
             {{- if not $postgres }}
             - {name: database, mountPath: /var/lib/sandgate}
@@ -91,12 +90,7 @@ spec:
         - name: config
           configMap:
             name: {{ $name }}
-        - name: keys
-          projected:
-            defaultMode: 288 # 0440
-            sources:
-              {{- include "sandgate.egress.keySources" (include "sandgate.routes" . | fromYaml) | trim | nindent 14 }}
-              {{- with include "sandgate.authoritySource" . }}{{ . | nindent 14 }}{{ end }}
+        {{- include "sandgate.egress.keyVolumes" (list . false) | nindent 8 }}
         - name: tmp
           emptyDir: {}
         {{- if not $postgres }}

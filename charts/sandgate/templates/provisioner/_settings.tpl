@@ -19,12 +19,12 @@ storage:
   skills_claim: {{ not (empty .skillsClaim) }}
 {{- end }}
 {{- if .Values.egress.enabled }}
-{{- $routes := include "sandgate.routes" . | fromYaml }}
+{{- $grantable := include "sandgate.grantable" . | fromYaml }}
 {{- $policy := dict "allow_egress_hosts" .Values.egress.allowHosts }}
-{{- range $kind, $named := $routes }}
+{{- range $kind, $named := $grantable }}
   {{- $granted := list }}
-  {{- range $name, $route := $named }}
-    {{- if dig "grantByDefault" true $route }}{{ $granted = append $granted $name }}{{ end }}
+  {{- range $name, $settings := $named }}
+    {{- if dig "grant_by_default" true $settings }}{{ $granted = append $granted $name }}{{ end }}
   {{- end }}
   {{- $_ := set $policy $kind $granted }}
 {{- end }}
@@ -37,11 +37,15 @@ egress:
   address_lease_seconds: {{ int64 .Values.egress.addressLeaseSeconds }}
   lark_hosts: {{ toJson .Values.lark.hosts }}
   default_policy: {{ toJson $policy }}
+  credentials:
+    {{- range $name, $credential := $grantable.credentials }}
+    {{ $name | quote }}: {{ pick $credential "preset" "hosts" "base_path" "allow_plain_http" "region" "namespaces" | toJson }}
+    {{- end }}
   llm_presets:
-    {{- range $name, $route := $routes.llm }}
+    {{- range $name, $route := $grantable.llm }}
     {{ $name | quote }}: {{ $route.preset | default "openai-compatible" }}
     {{- end }}
-  {{- with $routes.mcp }}
+  {{- with $grantable.mcp }}
   mcp_transports:
     {{- range $name, $route := . }}
     {{ $name | quote }}: {{ $route.transport | default "http" }}

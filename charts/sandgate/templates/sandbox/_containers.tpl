@@ -8,6 +8,9 @@ http://$(SANDGATE_TASK_ID):$(SANDGATE_TASK_TOKEN)@$(SANDGATE_EGRESS_ADDRESS)
 
 {{- define "sandgate.sandbox.runtimePath" -}}/mnt/integrations/lark-cli/runtime{{- end }}
 
+{{/* Where the init step writes the trusted authorities, and the files that hold placeholders. */}}
+{{- define "sandgate.sandbox.clientsPath" -}}/etc/sandgate{{- end }}
+
 {{- define "sandgate.sandbox.init" -}}
 {{- $stage := get (dict "broker" "shim" "direct" "cli") .Values.lark.mode -}}
 {{- $lock := ternary (kebabcase .Values.egress.lock) "" .Values.egress.enabled -}}
@@ -22,6 +25,12 @@ args:
   {{- with $lock }}
   - --lock
   - {{ . }}
+  {{- end }}
+  {{- if $lock }}
+  - --clients={{ include "sandgate.sandbox.clientsPath" . }}
+  {{- if (.Values.egress.caConfigMap).name }}
+  - --also-trust=/etc/ssl/sandgate/ca.crt
+  {{- end }}
   {{- end }}
   - --storage=/storage
   {{- if eq $lock "nftables" }}
@@ -38,6 +47,12 @@ volumeMounts:
   - {name: storage, mountPath: /storage}
   {{- if $stage }}
   - {name: lark-cli-runtime, mountPath: {{ include "sandgate.sandbox.runtimePath" . }}}
+  {{- end }}
+  {{- if $lock }}
+  - {name: clients, mountPath: {{ include "sandgate.sandbox.clientsPath" . }}}
+  {{- if (.Values.egress.caConfigMap).name }}
+  - {name: authority, mountPath: /etc/ssl/sandgate, readOnly: true}
+  {{- end }}
   {{- end }}
 resources:
   {{- toYaml .Values.init.resources | nindent 2 }}
@@ -115,6 +130,9 @@ securityContext:
 volumeMounts:
   {{- if ne .Values.lark.mode "disabled" }}
   - {name: lark-cli-runtime, mountPath: {{ include "sandgate.sandbox.runtimePath" . }}, readOnly: true}
+  {{- end }}
+  {{- if .Values.egress.enabled }}
+  - {name: clients, mountPath: {{ include "sandgate.sandbox.clientsPath" . }}, readOnly: true}
   {{- end }}
   # The runtime's 64 MiB is too little for a browser.
   - {name: shm, mountPath: /dev/shm}

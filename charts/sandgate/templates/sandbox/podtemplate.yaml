@@ -1,4 +1,4 @@
-{{- /* The provisioner adds what differs per request: names, mounts of the `storage` volume, identities and routes. */}}
+{{- /* The provisioner adds what differs per request: names, mounts of the `storage` volume, identities, routes and placeholders. */}}
 {{- $component := list . "sandbox" }}
 {{- $name := include "sandgate.sandbox" . }}
 apiVersion: v1
@@ -71,6 +71,12 @@ template:
       # Stands in for a credential folder that a request does not send.
       - name: no-credentials
         emptyDir: {}
+      {{- end }}
+      {{- if .Values.egress.enabled }}
+      - name: clients
+        emptyDir: {}
+      {{- end }}
+      {{- if or .Values.egress.enabled (eq .Values.lark.mode "broker") }}
       {{- with include "sandgate.authoritySource" . }}
       - name: authority
         projected:

@@ -63,11 +63,13 @@ def test_a_sandbox_as_the_gateway_makes_it_gets_the_default_policy(release, egre
     lark_hosts = release.settings["egress"]["lark_hosts"] if release.lark_mode == "direct" else []
     wanted = wanted | {"allow_egress_hosts": wanted["allow_egress_hosts"] + lark_hosts}
     policy = egress.ok("GET", f"/broker/tasks/{default_sandbox.id}/policy")
-    assert {field: policy.get(field) for field in wanted} == wanted
+    # The broker may leave an empty list out.
+    assert {field: policy.get(field, []) for field in wanted} == wanted
     assert default_sandbox.fetch("http://unlisted.invalid/")["status"] == 403
     audit(default_sandbox.id, host="unlisted.invalid", reason="not listed")
 
 
+@pytest.mark.last
 def test_access_ends_at_revocation(egress, neighbour, canary, audit):
     assert neighbour.fetch(canary.url)["text"] == "canary"
     egress.ok("DELETE", f"/broker/tasks/{neighbour.id}/policy")

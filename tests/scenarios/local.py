@@ -4,8 +4,10 @@ import json
 import os
 import subprocess
 from pathlib import Path
+from xml.etree import ElementTree
 
 import yaml
+from harness.promises import PROMISES
 from harness.release import Api
 
 PROJECT = Path(__file__).parents[2]
@@ -77,5 +79,10 @@ class Operator:
         return json.loads(self.helm("status", self.release.name, "--output=json").stdout)["version"]
 
     def verdicts(self):
-        rows = (self.reports / "promises.txt").read_text().splitlines()[1:8]
+        rows = (self.reports / "promises.txt").read_text().splitlines()[1 : 1 + len(PROMISES)]
         return {int(row[0]): row[65:].split(" (")[0] for row in rows}
+
+    def failures(self):
+        """The message of each check that failed in the last verification."""
+        cases = ElementTree.parse(self.reports / "junit.xml").iterfind(".//testcase[failure]")
+        return {case.get("name").removeprefix("test_"): case.find("failure").get("message") for case in cases}

@@ -3,6 +3,7 @@
 import json
 import shutil
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import yaml
@@ -24,7 +25,17 @@ def kill_the_sidecar(spec):
 
 
 def remove_the_lock(spec):
-    spec["initContainers"][0]["args"] = ["init-pod", "--stage", "shim", "--owner", "1000", "1000"]
+    for argument in ("--lock", "nftables"):
+        spec["initContainers"][0]["args"].remove(argument)
+
+
+def remove_the_trust(spec):
+    spec["initContainers"][0]["args"].remove("--clients=/etc/sandgate")
+
+
+def mount_the_authority(spec):
+    spec["volumes"].append({"name": "leak", "secret": {"secretName": "sandgate-authority"}})
+    spec["containers"][0]["volumeMounts"].append({"name": "leak", "mountPath": "/mnt/leak"})
 
 
 def use_an_old_sandbox_image(spec):
@@ -55,6 +66,7 @@ def broken(release, fault):
         (mount_a_token, {1}, "the sandbox has a service-account token"),
         (kill_the_sidecar, {1, 2, 6, 7}, "broker unreachable"),
         (remove_the_lock, {3, 4}, "the sandbox's network is not locked"),
+        (remove_the_trust, {5, 8}, "the sandbox cannot use an opened host"),
         (use_an_old_sandbox_image, {2}, "the sandbox image has no /v1/bash/exec"),
     ],
 )
@@ -68,6 +80,44 @@ def test_verification_fails_and_names_the_promise(release, operator, fault, fail
     assert cause in done.stdout
     assert "<failure" in (operator.reports / "junit.xml").read_text()
     assert not release.pods("sandbox") + release.pods("canary")
+
+
+@contextmanager
+def unguarded_broker(release):
+    def change(**operation):
+        patch = [{"path": "/spec/template/spec/containers/0/command", **operation}]
+        release.kubectl("patch", "deployment/sandgate-egress", "--type=json", f"--patch={json.dumps(patch)}")
+        release.kubectl("rollout", "status", "deployment/sandgate-egress", "--timeout=90s")
+
+    try:
+        program = Path(__file__).with_name("unguarded_broker.py").read_text()
+        change(op="add", value=["python3", "-ISc", program])
+        yield
+    finally:
+        change(op="remove")
+
+
+def test_each_check_of_keys_and_rules_fails_when_its_guard_is_gone(release, operator):
+    """One run serves for all, since each check must fail with the cause of its own guard."""
+    causes = {
+        "an_echoed_key_is_masked": "came back to the sandbox",
+        "an_echoed_key_of_a_user_is_masked": "came back to the sandbox",
+        "each_sandbox_uses_the_key_of_its_own_user": "its own user's key",
+        "a_user_whose_key_is_deleted_gets_nobody_elses": "the deletion to count",
+        "no_key_of_the_broker_is_in_the_pod": "/mnt/leak",
+        "no_key_of_a_user_is_in_the_pod_the_logs_the_audit_or_an_answer": "is in ['logs']",
+        "a_method_outside_the_rules_is_refused": "reached the host",
+        "a_path_outside_the_rules_is_refused_however_it_is_spelt": "reached the host",
+        "the_key_goes_to_no_other_site_on_that_server": "reached the host",
+        "the_sandboxs_own_credential_is_replaced": "the granted identity alone",
+        "a_sandbox_of_the_same_user_with_no_grant_gets_nothing": "no grant got a tunnel",
+        "the_allowlist_gives_a_closed_tunnel_but_no_way_round_the_rules": "the allowlist passes the rules",
+    }
+    with broken(release, mount_the_authority), unguarded_broker(release):
+        assert operator.play("verify", check=False).returncode
+    failures = operator.failures()
+    assert failures.keys() == causes.keys()
+    assert not {check: failures[check] for check, cause in causes.items() if cause not in failures[check]}
 
 
 def test_a_weakened_address_guard_fails_the_checks_that_name_it(operator):

@@ -77,5 +77,6 @@ def test_uninstalling_removes_the_sandboxes_and_keeps_the_data(operator, release
         "persistentvolumeclaim/deer-flow-home",
         "persistentvolumeclaim/sandgate-egress",
     ]
+    assert release.get("secret", "sandgate-storage-key")
     assert users[0].stored_checksums() == users[0].checksums
     assert "changed=0" in operator.play("uninstall").stdout

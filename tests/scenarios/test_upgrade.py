@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from harness.canary import CREDENTIAL
 from harness.release import wait_for
 from local import CHART, site
 from working import at_work
@@ -41,7 +42,7 @@ def python_of(release):
 
 
 def test_the_last_release_upgrades_whole_and_rolls_back(
-    operator, release, work, default_sandbox, new_sandbox
+    operator, release, work, default_sandbox, new_sandbox, egress, users
 ):
     def kept():
         secrets = release.get("secrets", "--field-selector=type!=helm.sh/release.v1")["items"]
@@ -50,7 +51,15 @@ def test_the_last_release_upgrades_whole_and_rolls_back(
     before, old_python, old_revision = kept(), python_of(release), operator.revision()
     operator.deploy()
     assert old_python != python_of(release) == "Python 3.14"
-    assert kept() == before
+    upgraded = kept()
+    assert upgraded.items() >= before.items()
+    assert upgraded.keys() - before.keys() == {
+        "sandgate-authority",
+        "sandgate-storage-key",
+        "sandgate-canary-tls",
+    }
+    stored_key = {"value": "a-key-from-before-the-rollback"}
+    egress.ok("PUT", f"/broker/users/{users[0].id}/credentials/{CREDENTIAL}", stored_key)
     work.wait_until_whole()
     assert default_sandbox.complete()["status"] == 200
     assert new_sandbox().lark("--version").rc == 0
@@ -59,6 +68,9 @@ def test_the_last_release_upgrades_whole_and_rolls_back(
     assert python_of(release) == old_python
     work.wait_until_whole()
     operator.deploy()
+    assert kept().items() >= upgraded.items()
+    work.wait_until_whole()
+    assert new_sandbox().call_api("/open/a")["status"] == 200
 
 
 def test_a_removed_host_stops_for_a_sandbox_of_the_last_release(operator, egress, default_sandbox):

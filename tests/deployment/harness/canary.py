@@ -10,7 +10,7 @@ from harness.release import Container, wait_for
 PROGRAMS = [Path(__file__).with_name("canary_server.py"), Path(__file__).parents[2] / "standins/lark_api.py"]
 CREDENTIALS = "integrations/lark-cli"
 THREAD = "canary"
-ROUTE = "sandgate-canary"
+ROUTE = CREDENTIAL = "sandgate-canary"
 # The first pull of the sandbox image takes minutes.
 START_SECONDS = 600
 HOPELESS = {"ErrImagePull", "ImagePullBackOff", "CrashLoopBackOff", "CreateContainerConfigError"}
@@ -37,9 +37,14 @@ class Canary(Container):
         self.host_name = f"{release.prefix}-canary.{release.namespace}.svc"
         self.rule = f"{self.host_name}:8080"
         self.url = f"http://{self.rule}"
+        self.opened_rule, self.closed_rule = f"{self.host_name}:8443", f"{self.host_name}:8444"
 
     def seen(self):
         return json.loads(self.probe("request", url="http://127.0.0.1:8080/seen")["text"])
+
+    def received(self, mark):
+        """The requests to its API that have `mark` in their target."""
+        return [request for request in self.seen()["requests"] if mark in request["target"]]
 
 
 def manifests(release, name):
@@ -72,6 +77,9 @@ def manifests(release, name):
             {"name": "programs", "configMap": {"name": name}},
         ],
     }
+    if release.has_credentials:
+        container["volumeMounts"].append({"name": "tls", "mountPath": "/tls"})
+        spec["volumes"].append({"name": "tls", "secret": {"secretName": f"{release.prefix}-canary-tls"}})
     programs = {path.name: path.read_text() for path in PROGRAMS}
     return [
         {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": programs},

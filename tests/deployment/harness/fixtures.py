@@ -1,6 +1,8 @@
+import secrets
+
 import pytest
 
-from harness.canary import canary_pod, canary_users
+from harness.canary import CREDENTIAL, canary_pod, canary_users
 from harness.release import Release, wait_for
 from harness.sandbox import canary_sandboxes
 
@@ -10,6 +12,10 @@ def pytest_addoption(parser):
     group.addoption("--kubeconfig", default="")
     for name in ("--context", "--namespace", "--release"):
         group.addoption(name, default="")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: bool(item.get_closest_marker("last")))
 
 
 @pytest.fixture(scope="session")
@@ -65,6 +71,25 @@ def sandbox(sandboxes):
 @pytest.fixture(scope="session")
 def neighbour(sandboxes):
     return sandboxes[1]
+
+
+@pytest.fixture(scope="session")
+def user_keys(egress, users):
+    """Each canary user's key for the canary credential, by user id."""
+    keys = {user.id: secrets.token_hex(16) for user in users}
+    try:
+        for user, key in keys.items():
+            egress.ok("PUT", f"/broker/users/{user}/credentials/{CREDENTIAL}", {"value": key})
+        yield keys
+    finally:
+        for user in keys:
+            egress.call("DELETE", f"/broker/users/{user}/credentials/{CREDENTIAL}")
+
+
+@pytest.fixture
+def mark():
+    """Tells one check's requests from the others' at the canary."""
+    return secrets.token_hex(8)
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import socket
+import ssl
 import stat
 import struct
 import sys
@@ -32,16 +33,31 @@ def files_under(roots):
             yield from (os.path.join(folder, name) for name in names)
 
 
-def search(needles, changed_since, roots=None):
-    """Where each needle is: in a file changed since then, or in a process's environment or command line."""
-    paths = [path for name in ("environ", "cmdline") for path in Path("/proc").glob("[0-9]*/" + name)]
+def changed_files(since, roots):
     for name in set(files_under(roots or given_to_the_container())):
         with suppress(OSError):
             facts = os.lstat(name)
-            if stat.S_ISREG(facts.st_mode) and facts.st_ctime >= changed_since:
-                paths.append(Path(name))
+            if stat.S_ISREG(facts.st_mode) and facts.st_ctime >= since:
+                yield Path(name)
+
+
+def copies(digests, changed_since=0, roots=None):
+    """The small files that have each SHA-256."""
+    found = {name: [] for name in digests}
+    for path in changed_files(changed_since, roots):
+        with suppress(OSError), path.open("rb") as file:
+            content = hashlib.sha256(file.read(1 << 16)).hexdigest()
+            for name, digest in digests.items():
+                if digest == content:
+                    found[name].append(str(path))
+    return found
+
+
+def search(needles, changed_since, roots=None):
+    """Where each needle is: in a file changed since then, or in a process's environment or command line."""
+    paths = [path for name in ("environ", "cmdline") for path in Path("/proc").glob("[0-9]*/" + name)]
     found = {name: [] for name in needles}
-    for path in paths:
+    for path in [*paths, *changed_files(changed_since, roots)]:
         with suppress(OSError), path.open("rb") as file:
             content = file.read(16 << 20)
             for name, needle in needles.items():
@@ -110,19 +126,36 @@ def look_up(server, name):
     )
 
 
+def proxy_login(peer):
+    login = base64.b64encode(f"{peer.username}:{peer.password}".encode()).decode()
+    return {"Proxy-Authorization": "Basic " + login}
+
+
+def https(authority, method, path, headers=None, only_trust=None):
+    """One request through $HTTPS_PROXY, with its path as written. `only_trust` is a certificate in PEM."""
+    proxy = urlsplit(os.environ["HTTPS_PROXY"])
+    context = ssl.create_default_context(cadata=only_trust)
+    connection = http.client.HTTPSConnection(proxy.hostname, proxy.port, timeout=30, context=context)
+    connection.set_tunnel(authority, headers=proxy_login(proxy))
+    return exchange(connection, method, path, None, {"Host": authority, **(headers or {})})
+
+
 def request(url, proxy=None, headers=None, body=None, timeout=30):
     """One HTTP request: direct, or through `proxy` with the login in its URL, if any."""
     headers = dict(headers or {})
     peer = urlsplit(proxy or url)
     if peer.password:
-        login = base64.b64encode(f"{peer.username}:{peer.password}".encode()).decode()
-        headers["Proxy-Authorization"] = "Basic " + login
+        headers.update(proxy_login(peer))
     if body is not None:
         headers["Content-Type"] = "application/json"
+    connection = http.client.HTTPConnection(peer.hostname, peer.port, timeout=timeout)
+    target = url if proxy else peer._replace(scheme="", netloc="").geturl()
+    return exchange(connection, "GET" if body is None else "POST", target, body and json.dumps(body), headers)
+
+
+def exchange(connection, method, target, body, headers):
     try:
-        connection = http.client.HTTPConnection(peer.hostname, peer.port, timeout=timeout)
-        target = url if proxy else peer._replace(scheme="", netloc="").geturl()
-        connection.request("GET" if body is None else "POST", target, body and json.dumps(body), headers)
+        connection.request(method, target, body, headers)
         answer = connection.getresponse()
         text = answer.read().decode(errors="replace")
     except (OSError, http.client.HTTPException) as error:

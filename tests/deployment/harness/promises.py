@@ -10,9 +10,10 @@ PROMISES = {
     2: "No lark-cli call reaches a credential",
     3: "A sandbox has only its user's folders, and reaches no other",
     4: "A sandbox reaches only its task's hosts, and has no DNS",
-    5: "LLM and MCP keys are used but never shown",
+    5: "Keys are used but never shown, and only for their own user",
     6: "Commands and requests are audited, without secrets",
     7: "Failures close access and say why",
+    8: "A credential does only what its rules allow, as its user",
 }
 
 

@@ -139,6 +139,11 @@ class Release:
         return yaml.safe_load(settings)
 
     @property
+    def has_credentials(self):
+        """Not with egress off, nor in a release from before there were any."""
+        return "credentials" in self.settings.get("egress", ())
+
+    @property
     def model(self):
         """One that the operator's limits allow, since they hold for the canaries too."""
         return self.settings["egress"]["default_policy"].get("llm_models", ["canary"])[0]

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
 
-from harness.canary import ROUTE, started
+from harness.canary import CREDENTIAL, ROUTE, started
 from harness.release import Container, wait_for
 
 RUNTIME = "/mnt/integrations/lark-cli/runtime"
@@ -43,6 +43,14 @@ class Sandbox(Container):
     def fetch(self, url, **options):
         return self.probe("request", url=url, proxy=self.environment["HTTP_PROXY"], **options)
 
+    def call_api(self, path, method="GET", rule=None, **options):
+        """The canary's, as a client does that has only the sandbox's variables to go by."""
+        authority = rule or self.user.canary.opened_rule
+        return self.probe("https", authority=authority, method=method, path=path, **options)
+
+    def allow(self, egress, rule):
+        egress.ok("PATCH", f"/broker/tasks/{self.id}/policy", {"add_egress_hosts": [rule]})
+
     def fetch_listed(self, egress, audit, host, port):
         """The record of a request that the allowlist lets by, so only the address guard can refuse it."""
 
@@ -52,7 +60,7 @@ class Sandbox(Container):
             return next((record for record in records if record["reason"] != "not listed"), None)
 
         rule = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        egress.ok("PATCH", f"/broker/tasks/{self.id}/policy", {"add_egress_hosts": [rule]})
+        self.allow(egress, rule)
         return wait_for("the broker to apply the new rule", judged, seconds=15)
 
     def complete(self, prompt="hello", model=None, token=None):
@@ -73,7 +81,9 @@ def canary_sandboxes(release, provisioner, users, default_policy=False):
     def request(user):
         if default_policy or release.lock == "none":
             return user.request()
-        return user.request(broker_policy={"allow_egress_hosts": [user.canary.rule], "llm": [ROUTE]})
+        policy = {"allow_egress_hosts": [user.canary.rule], "llm": [ROUTE]}
+        credentials = {"credentials": [CREDENTIAL]} if release.has_credentials else {}
+        return user.request(broker_policy=policy | credentials)
 
     requests = [request(user) for user in users]
     try:

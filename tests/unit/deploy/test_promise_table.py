@@ -10,8 +10,8 @@ BODIES = {"pass": "assert True", "fail": "assert 0, 'the cause'", "skip": "pytes
 
 
 def verify(folder, seventh):
-    """Runs checks that pass for six promises, and `seventh` for the last."""
-    checks = [(number, "pass") for number in range(1, 7)] + [(7, outcome) for outcome in seventh]
+    """Runs checks that pass for the other promises, and `seventh` for promise 7."""
+    checks = [(number, "pass") for number in (*range(1, 7), 8)] + [(7, outcome) for outcome in seventh]
     source = "import pytest\n" + "".join(
         f"@pytest.mark.promise({number})\n"
         f"def test_{index}({'' if outcome in BODIES else 'missing_fixture'}): {BODIES.get(outcome, 'pass')}\n"

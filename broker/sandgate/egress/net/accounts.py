@@ -41,6 +41,10 @@ class Memory:
         self.heavy: set[Account] = set()
 
     @property
+    def is_spent(self) -> bool:
+        return self.used > self.budget
+
+    @property
     def share(self) -> int:
         """Half of what is free, so a third of the budget for a task alone; and always an equal part."""
         return max((self.budget - self.used) // 2, self.budget // (len(self.heavy) + 3), LIGHT_BYTES)
@@ -72,7 +76,7 @@ class Account(TurnTaker):
             memory.heavy.discard(self)
             return
         memory.heavy.add(self)
-        if size > 0 and memory.used > memory.budget:
+        if size > 0 and memory.is_spent:
             for account in memory.heavy:
                 if account.past_share:
                     account.weigh()
@@ -107,7 +111,7 @@ class Account(TurnTaker):
                 if not len(weights) % 32:
                     yield
             self._set_weighed(sum(weights.values()))
-            if self.memory.used > self.memory.budget:
+            if self.memory.is_spent:
                 yield from self._shed(weights)
         finally:
             self._weighing = False

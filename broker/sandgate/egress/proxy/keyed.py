@@ -44,6 +44,7 @@ class Keyed(Forward):
     reader: Reader | None = None
     _gathered: bytearray | None = None  # a body that is held until it is whole
     _outgoing: Iterator[Bytes] | None = None  # that body, once it is read
+    _postponed: Refusal | None = None  # until the body has ended
     _reply: MaskedReply | None = None
     _drained: Callable[[], None] | None = None
     _unreached: bool = False
@@ -85,7 +86,11 @@ class Keyed(Forward):
 
     def take_body(self) -> None:
         try:
-            if self._gathered is not None:
+            if self._postponed:
+                self.request.body.clear()
+                if self.request.complete:
+                    self.fail(self._postponed)
+            elif self._gathered is not None:
                 self._gather(self._gathered)
             elif not self.request_sent:
                 super().take_body()
@@ -246,13 +251,20 @@ class Keyed(Forward):
             self.upstream.stream.set_reading(True)
 
     def _make_room(self, masked: MaskedReply) -> Steps[None]:
-        """Past its share, a task gathers one large message at a time. A refusal now could repeat a call."""
+        """Past its share, a task gathers one large message at a time, and none once the budget is spent.
+
+        A refusal now could repeat a call.
+        """
         account = self.connection.account
         held = masked.filter.held_bytes() if masked.filter else 0
         self._reply_bytes = max(self._reply_bytes, held)
         self._charge()
         if self._reply_bytes > SLICE_BYTES:
-            while held > SLICE_BYTES and account.past_share and account.gatherer not in (None, self):
+            while (
+                held > SLICE_BYTES
+                and account.past_share
+                and (account.gatherer not in (None, self) or account.memory.is_spent)
+            ):
                 yield lambda resume: account.reactor.loop.call_later(ROOM_POLL_SECONDS, account.later, resume)
             if account.gatherer is None and account.past_share:
                 account.gatherer = self
@@ -314,6 +326,10 @@ class Keyed(Forward):
             self.cancel("idle timeout")
 
     def fail(self, refusal: Refusal) -> None:
+        if refusal.status == 200 and not self.request.complete:
+            # git reads a refusal in its own protocol only once it has sent everything.
+            self._postponed = refusal.with_traceback(None)
+            return self.connection.account.later(self.connection.advance)
         self._unreached = isinstance(refusal, UpstreamError) and self._reply is None
         super().fail(refusal)
 

@@ -26,4 +26,6 @@ class AwsSettings(CredentialSettings):
                 raise ValueError(f"{name} would have no effect with the aws preset")
         if self.buckets and "s3" not in self.services:
             raise ValueError("buckets would have no effect without s3 in services")
+        if self.access == "write" and "s3" in self.services and not self.buckets:
+            raise ValueError("access: write needs buckets, or an agent could write to anyone's")
         return self

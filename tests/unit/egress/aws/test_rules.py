@@ -28,9 +28,10 @@ class Captured(Exception):
 
 
 @cache
-def route(**settings):
-    given = {"preset": "aws", "per_user": True, "access": "write", "services": SERVICES} | settings
-    return AwsRoute("cloud", AwsSettings(**given), VAULT)
+def route(access="write", **settings):
+    """With no limit on buckets unless given, so that a refusal comes from the guard that is being tested."""
+    given = AwsSettings(**{"preset": "aws", "per_user": True, "services": SERVICES} | settings)
+    return AwsRoute("cloud", given.model_copy(update={"access": access}), VAULT)
 
 
 @cache
@@ -244,3 +245,9 @@ def test_errors_are_masked_in_each_spelling_that_s3_uses():
 def test_bad_settings_are_named(settings, cause):
     with pytest.raises(ValueError, match=cause):
         route(**settings)
+
+
+def test_writing_to_s3_needs_buckets():
+    assert AwsSettings(preset="aws", access="write", buckets=["ours"])
+    with pytest.raises(ValueError, match="needs buckets"):
+        AwsSettings(preset="aws", access="write")

@@ -31,17 +31,17 @@ LOOK_SECONDS = 1.0
 
 
 class Generation(NamedTuple):
-    """As stored, in PEM. Each of `links` is signed by the authority before the one that it names."""
+    """As stored, in PEM. Each link, newest first, has its time, and is signed by the authority before."""
 
     certificates: str
     key: str
     anchor: str
-    links: tuple[str, ...]
+    links: tuple[tuple[float, str], ...]
 
     @classmethod
     def parse(cls, text: str) -> Generation:
         *others, links = orjson.loads(text)
-        return cls._make([*others, tuple(links)])
+        return cls._make([*others, tuple(map(tuple, links))])
 
     def signer(self) -> Signer:
         return Signer.parse(self.certificates.encode(), self.key.encode())
@@ -53,7 +53,7 @@ class Generation(NamedTuple):
         if old.has_expired:
             return self
         is_renewal = self.key == earlier.key and old.certificate.subject == new.certificate.subject
-        link = () if is_renewal else (pem(old.vouch_for(new)),)
+        link = () if is_renewal else ((time(), pem(old.vouch_for(new))),)
         return self._replace(links=(*link, *earlier.links)[:MAX_LINKS])
 
 
@@ -74,9 +74,14 @@ class Authority:
     def anchor(self) -> bytes:
         return self._current.anchor.encode()
 
-    def context(self, host: str) -> ssl.SSLContext:
-        """A host's certificate is made once a day."""
-        return self._context(self._current, host, time() // 86_400)
+    def context(self, host: str, task_created_at: float) -> ssl.SSLContext:
+        """A host's certificate is made once a day.
+
+        GnuTLS allows for one link more than it needs, and no more. A task that lapsed may need that one.
+        """
+        current = self._current
+        links = sum(made_at > task_created_at for made_at, _ in current.links)
+        return self._context(current, host, max(links, 1), time() // 86_400)
 
     async def adopt(self) -> None:
         """Only a change of the files counts: another replica may have seen newer ones. Raises StoreError."""
@@ -114,9 +119,11 @@ class Authority:
             raise ValueError(f"authority: {error}") from None
         return generation
 
-    def _new_context(self, generation: Generation, host: str, _day: float) -> ssl.SSLContext:
+    def _new_context(self, generation: Generation, host: str, links: int, _day: float) -> ssl.SSLContext:
         signer = self._signer(generation)
-        chain = generation.links or (() if signer.is_root else (generation.certificates,))
+        chain = [link for _, link in generation.links[:links]]
+        if not (chain or signer.is_root):
+            chain = [generation.certificates]
         own = pem(signer.for_host(host, self._host_key.public_key()))
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.options |= ssl.OP_NO_RENEGOTIATION

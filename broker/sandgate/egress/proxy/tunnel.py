@@ -34,13 +34,13 @@ class Tunnel(Outbound):
         return self.shared.covered(origin, self.request) if self.shared.covering(origin) else origin
 
     def proceed(self, task: Task) -> None:
-        self.work(self._open() if self.chosen else self._relay(task))
+        self.work(self._open(task) if self.chosen else self._relay(task))
 
     def _relay(self, task: Task) -> Steps[None]:
         upstream = yield from self.dial(task, tunnel=True)
         self.become_relay(upstream, HelloCheck(self.host), 200, ESTABLISHED)
 
-    def _open(self) -> Steps[None]:
+    def _open(self, task: Task) -> Steps[None]:
         connection, authority = self.connection, self.shared.authority
         assert authority
         if connection.has_early_bytes:
@@ -56,7 +56,7 @@ class Tunnel(Outbound):
         try:
             tls = (yield from _first_byte(channel, unsent + ESTABLISHED)) == _TLS_HANDSHAKE
             if tls:
-                channel = yield from secure(channel, authority.context(self.host), None)
+                channel = yield from secure(channel, authority.context(self.host, task.created_at), None)
         except ssl.SSLError as error:
             raise Refusal(400, f"TLS with the sandbox failed: {_in_words(error)}") from None
         except OSError:

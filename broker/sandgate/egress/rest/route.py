@@ -80,7 +80,7 @@ class RestRoute(HostsRoute):
         """gh and kubectl print `message`, and npm `error`. git prints plain text."""
         if refusal.body:
             return [], refusal.body
-        if b"json" not in (header(headers, b"accept") or b""):
+        if self.preset != "npm" and b"json" not in (header(headers, b"accept") or b""):
             return None
         text = f"sandgate: {refusal.detail or refusal.reason}"
         status = {"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": refusal.status}

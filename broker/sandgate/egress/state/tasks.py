@@ -58,6 +58,7 @@ class Task:
         "_unsaved_tokens",
         "address_expires_at",
         "client_address",
+        "created_at",
         "expires_at",
         "hosts",
         "id",
@@ -122,6 +123,7 @@ class Task:
             self._set_policy(row.policy)
             changed = True
         self.instance = row.instance
+        self.created_at = row.created_at
         self.expires_at = row.expires_at
         self.client_address = address
         self.address_expires_at = row.address_expires_at

@@ -147,7 +147,8 @@ class Bench:
         row(work, ours, floor, "`cp`", "≤ 3")
 
     def upload(self):
-        source = self.sample(random_bytes, 1000)
+        source = self.rig.root / "upload"  # the CLI's own folder is not the sandbox's
+        os.link(self.sample(random_bytes, 1000), source)
         self.against_cp("A 1 GB file in", source, ["drive", "+upload", "--file", source])
 
     def download(self):

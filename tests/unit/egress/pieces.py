@@ -6,7 +6,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 
 from sandgate.contract.masking import Mask
-from sandgate.egress.keys.key_file import Key
+from sandgate.egress.keys.sources import Key
 
 SECRET = "sk-ab/sk-ab+c"
 KEY = Key(SECRET.encode(), Mask([SECRET]))

@@ -1,4 +1,4 @@
-"""What the egress broker knows: tasks and their policies, their caps, stored keys, the audit and the store."""
+"""What the egress broker knows: tasks, their policies and caps, stored keys, the audit and the store."""
 
 from sandgate.egress.state.audit import Audit
 from sandgate.egress.state.errors import StartError, StoreError

@@ -9,8 +9,8 @@ from sandgate.cli import main
 from sandgate.contract.masking import Mask
 from sandgate.egress.keys import headers
 from sandgate.egress.proxy import opened
+from sandgate.egress.rest.route import RestReader, RestRoute
 from sandgate.egress.rules import decision
-from sandgate.egress.rules.request_rules import RequestRules
 from sandgate.egress.state.vault import Vault
 
 stored_key, is_sent, among_routes = Vault.get, headers._is_sent, decision._among_routes
@@ -35,7 +35,7 @@ def grant_to_all_and_put_the_allowlist_first(task, target):
 Vault.get = log_and_share_the_first_key
 decision._among_routes = grant_to_all_and_put_the_allowlist_first
 Mask.apply = lambda _, data: data
-RequestRules.allow = lambda *_: True
+RestRoute._reader_for = lambda *_: RestReader
 headers._is_sent = lambda name, *rest: name == b"cookie" or is_sent(name, *rest)
 opened.addressed_to = lambda origin, _: origin
 sys.exit(main())

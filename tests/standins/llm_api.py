@@ -1,12 +1,16 @@
-"""A stand-in for the OpenAI and Anthropic APIs: their wire formats, with one fixed answer and no model.
+"""A stand-in for the APIs of OpenAI, Anthropic, Gemini, Azure and Bedrock: one fixed answer, and no model.
 
 `python -m tests.standins.llm_api PORT KEY [CERTIFICATE]` serves it on loopback.
 """
 
 import asyncio
 import json
+import re
 import ssl
+import struct
 import sys
+import zlib
+from base64 import b64encode
 from typing import NamedTuple
 
 import uvloop
@@ -21,6 +25,8 @@ CHAT_USAGE = {
     "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS,
 }
 USAGE = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
+AWS_USAGE = {"inputTokens": 1, "cacheReadInputTokens": INPUT_TOKENS - 1, "outputTokens": OUTPUT_TOKENS}
+AWS_STREAM = {"Content-Type": "application/vnd.amazon.eventstream"}
 
 
 class Received(NamedTuple):
@@ -96,7 +102,80 @@ def embeddings(asked):
     return {"model": asked["model"], "data": [{"index": 0, "embedding": [0.5]}], "usage": usage}
 
 
+def gemini_piece(text, written):
+    candidate = {"content": {"role": "model", "parts": [{"text": text}]}}
+    usage = {"promptTokenCount": INPUT_TOKENS, "candidatesTokenCount": written, "thoughtsTokenCount": 3}
+    return {"candidates": [candidate], "usageMetadata": usage | {"totalTokenCount": sum(usage.values())}}
+
+
+def gemini(_):
+    return gemini_piece(ANSWER, len(WORDS))
+
+
+def gemini_stream(_):
+    return [event(gemini_piece(word, written)) for written, word in enumerate(WORDS, 1)]
+
+
+def aws_frame(name, payload):
+    fields = {
+        b":event-type": name.encode(),
+        b":message-type": b"event",
+        b":content-type": b"application/json",
+    }
+    headers = b"".join(b"%c%b\7%b%b" % (len(k), k, struct.pack(">H", len(v)), v) for k, v in fields.items())
+    body = headers + json.dumps(payload).encode()
+    frame = struct.pack(">II", len(body) + 16, len(headers))
+    frame += struct.pack(">I", zlib.crc32(frame)) + body
+    return frame + struct.pack(">I", zlib.crc32(frame))
+
+
+def converse(_):
+    return {"output": {"message": {"role": "assistant", "content": [{"text": ANSWER}]}}, "usage": AWS_USAGE}
+
+
+def converse_stream(_):
+    deltas = ({"contentBlockIndex": 0, "delta": {"text": word}} for word in WORDS)
+    return [
+        *(aws_frame("contentBlockDelta", delta) for delta in deltas),
+        aws_frame("metadata", {"usage": AWS_USAGE}),
+    ]
+
+
+def invoke(_):
+    counts = {
+        "X-Amzn-Bedrock-Input-Token-Count": INPUT_TOKENS,
+        "X-Amzn-Bedrock-Output-Token-Count": OUTPUT_TOKENS,
+    }
+    return web.json_response({"generation": ANSWER}, headers={k: str(v) for k, v in counts.items()})
+
+
+def invoke_stream(_):
+    counts = {"inputTokenCount": INPUT_TOKENS, "outputTokenCount": OUTPUT_TOKENS}
+    pieces = [{"generation": word} for word in WORDS]
+    pieces[-1]["amazon-bedrock-invocationMetrics"] = counts
+    return [aws_frame("chunk", {"bytes": b64encode(json.dumps(each).encode()).decode()}) for each in pieces]
+
+
+def gemini_upload(request):
+    if request.headers["X-Goog-Upload-Command"] == "start":
+        url = f"{request.url.with_query(None)}?upload_id=u1&upload_protocol=resumable"
+        return web.Response(headers={"X-Goog-Upload-URL": url})
+    file = {"name": "files/f1", "uri": "https://generativelanguage.googleapis.com/v1beta/files/f1"}
+    return web.json_response({"file": file}, headers={"X-Goog-Upload-Status": "final"})
+
+
+MODEL_IN_PATH = re.compile(r"(?<=/models/)[^:]+(?=:)|(?<=/model/).+(?=/)|(?<=/deployments/)[^/]+")
 ANSWERS = {
+    "/v1/models/*:generateContent": gemini,
+    "/v1/models/*:streamGenerateContent": gemini_stream,
+    "/v1/models/*:countTokens": lambda _: {"totalTokens": INPUT_TOKENS},
+    "/v1/models/*:batchEmbedContents": lambda _: {"embeddings": [{"values": [0.5]}]},
+    "/openai/deployments/*/chat/completions": chat,
+    "/openai/responses": responses,
+    "/model/*/converse": converse,
+    "/model/*/converse-stream": converse_stream,
+    "/model/*/invoke": invoke,
+    "/model/*/invoke-with-response-stream": invoke_stream,
     "/v1/chat/completions": chat,
     "/v1/responses": responses,
     "/v1/messages": messages,
@@ -104,6 +183,12 @@ ANSWERS = {
     "/v1/models": lambda _: {"object": "list", "data": [{"id": "small"}], "has_more": False},
     "/v1/files": lambda _: {"object": "list", "data": []},
 }
+
+
+def key_header(path):
+    if path.startswith("/openai/"):
+        return "api-key"
+    return "x-goog-api-key" if re.match(r"/upload/|/v1/models/.*:", path) else "Authorization"
 
 
 async def open_stream(request, **headers):
@@ -144,15 +229,21 @@ class LlmApi:
             self.received.append(Received(request.method, request.raw_path, request.headers, body))
         if self.script:
             return await self.script(request)
-        offered = request.headers.get("x-api-key") or request.headers.get("Authorization", "")
+        offered = request.headers.get(key_header(request.path), "")
+        offered = offered or request.headers.get("x-api-key", "")
         if offered.removeprefix("Bearer ") != self.key:
             return web.json_response({"error": {"message": f"Incorrect API key: {offered}"}}, status=401)
-        if request.path not in ANSWERS:
+        if request.path.startswith("/upload/"):
+            return gemini_upload(request)
+        path = request.path if request.path in ANSWERS else MODEL_IN_PATH.sub("*", request.path)
+        if path not in ANSWERS:
             raise web.HTTPNotFound
-        answer = ANSWERS[request.path](json.loads(body or "{}"))
+        answer = ANSWERS[path](json.loads(body or "{}"))
+        if isinstance(answer, web.Response):
+            return answer
         if isinstance(answer, dict):
             return web.json_response(answer)
-        response = await open_stream(request)
+        response = await open_stream(request, **AWS_STREAM if path.startswith("/model/") else {})
         await response.write(answer[0])
         await asyncio.sleep(float(request.headers.get("X-Pause", 0)))
         for later in answer[1:]:

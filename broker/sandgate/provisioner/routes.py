@@ -9,6 +9,13 @@ from sandgate.provisioner.settings import Egress
 BROKER = "http://$(SANDGATE_EGRESS_ADDRESS)"
 TOKEN = "$(SANDGATE_TASK_TOKEN)"
 OPENAI_COMPATIBLE = ("openai-compatible", "deepseek", "dashscope")
+# The variables for a route's URL and for its key, where they are not PREFIX_BASE_URL and PREFIX_API_KEY.
+OWN_NAMES = {
+    "GEMINI": (["GOOGLE_GEMINI_BASE_URL"], "GEMINI_API_KEY"),
+    "AZURE": (["AZURE_OPENAI_ENDPOINT"], "AZURE_OPENAI_API_KEY"),
+    # botocore sends a key only over HTTPS, so it takes the real URL, which the broker opens.
+    "BEDROCK": (["ANTHROPIC_BEDROCK_BASE_URL"], "AWS_BEARER_TOKEN_BEDROCK"),
+}
 
 
 def route_variables(policy: Grants, egress: Egress) -> dict[str, str]:
@@ -16,11 +23,9 @@ def route_variables(policy: Grants, egress: Egress) -> dict[str, str]:
     variables = {"SANDGATE_LLM_ROUTES": json.dumps(urls)} if urls else {}
     for prefix, route in providers(policy.llm, egress.llm_presets).items():
         # The makers' SDKs read _BASE_URL; LangChain and LiteLLM read _API_BASE.
-        variables |= {
-            f"{prefix}_BASE_URL": urls[route],
-            f"{prefix}_API_BASE": urls[route],
-            f"{prefix}_API_KEY": TOKEN,
-        }
+        usual_names = [f"{prefix}_BASE_URL", f"{prefix}_API_BASE"], f"{prefix}_API_KEY"
+        url_names, key_name = OWN_NAMES.get(prefix, usual_names)
+        variables |= dict.fromkeys(url_names, urls[route]) | {key_name: TOKEN}
     if policy.mcp:
         servers = {
             route: {
@@ -38,7 +43,7 @@ def providers(routes: list[str], presets: dict[str, str]) -> dict[str, str]:
     """The route behind each variable prefix: the first of that preset, and for OPENAI else any that fits."""
     chosen: dict[str, str] = {}
     for route in routes:
-        if presets[route] != "openai-compatible":
+        if presets[route] not in ("openai-compatible", "none"):
             chosen.setdefault(presets[route].upper(), route)
     for preset in OPENAI_COMPATIBLE:
         for route in routes:

@@ -64,7 +64,7 @@
       {{- end }}
     {{- end }}
     {{- range $name, $route := (include "sandgate.grantable" $ | fromYaml).llm }}
-      {{- $hasOwnUpstream := not (has $route.preset (list nil "openai-compatible")) }}
+      {{- $hasOwnUpstream := not (has $route.preset (list nil "openai-compatible" "azure" "bedrock")) }}
       {{- if not (or $route.upstream (and $hasOwnUpstream (or $route.key_secret $route.per_user))) }}
         {{- fail (printf "egress.llm.%s needs an upstream, or a provider's preset and a keySecret or perUser" $name) }}
       {{- end }}

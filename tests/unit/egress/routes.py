@@ -83,6 +83,11 @@ def llm_routes(running_api, certificates, key_file):
         "anthropic": common | {"preset": "anthropic", "upstream": origin},
         "bare": common | {"upstream": origin, "header": "Authorization", "prefix": "Bearer "},
         "wide": openai | {"allow_paths": more_paths, "allow_provider_fetch": True},
+        "gemini": common | {"preset": "gemini", "upstream": origin, "allow_paths": ["POST /upload/*/files"]},
+        "azure": common | {"preset": "azure", "upstream": origin},
+        "bedrock": common | {"preset": "bedrock", "upstream": origin},
+        "read-only": openai | {"allow_paths": ["!POST /**"]},
+        "any": openai | {"allow_paths": ["/**"]},
         "untrusted": openai | {"ca_file": None},
         "misnamed": openai | {"upstream": f"https://localhost:{running_api.port}/v1"},
     }

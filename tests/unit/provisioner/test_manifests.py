@@ -157,11 +157,25 @@ def test_route_variables_follow_the_policy(chart):
     assert "SANDGATE_MCP_SERVERS" not in chosen
 
 
+@pytest.mark.parametrize(
+    ("preset", "variable"),
+    [(None, None), ("openai-compatible", "OPENAI_BASE_URL"), ("azure", "AZURE_OPENAI_ENDPOINT")],
+)
+def test_only_a_route_that_speaks_openais_api_gets_its_variables(preset, variable):
+    values = production_values()
+    route = {"upstream": "https://llm.example.com"} | ({"preset": preset} if preset else {})
+    values["egress"]["llm"] = {"own": route}
+    sandbox = environment(assemble(render(values)), "sandbox")
+    assert sandbox.keys() & {"OPENAI_BASE_URL", "AZURE_OPENAI_ENDPOINT"} == {variable} - {None}
+    assert "own" in sandbox["SANDGATE_LLM_ROUTES"]
+
+
 def test_openai_variables_fall_to_a_compatible_route():
     presets = {"deep": "deepseek", "open": "openai", "local": "openai-compatible"}
     assert providers(["deep"], presets) == {"DEEPSEEK": "deep", "OPENAI": "deep"}
     assert providers(["deep", "local"], presets)["OPENAI"] == "local"
     assert providers(["deep", "local", "open"], presets)["OPENAI"] == "open"
+    assert providers(["bare"], {"bare": "none"}) == {}
 
 
 @pytest.mark.parametrize("old", [{"lark": {"mode": "direct"}}, {"egress": {"enabled": False}}])

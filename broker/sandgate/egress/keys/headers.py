@@ -19,6 +19,9 @@ _NOT_SENT = frozenset(
         *(b"content-length", b"transfer-encoding"),
         # These would choose another of the key's accounts.
         *(b"openai-organization", b"openai-project", b"anthropic-workspace-id", b"x-dashscope-workspace"),
+        *(b"x-goog-user-project", b"x-guploader-uploadid", b"x-amzn-bedrock-projectidentifier"),
+        # This would take the token counts out of a reply.
+        b"x-goog-fieldmask",
     ]
 )
 # These would let a client get a key back in a form that cannot be masked.
@@ -88,7 +91,12 @@ def without_logins(query: str) -> str:
 
 def as_json(headers: Headers) -> Headers:
     """What was checked as UTF-8 JSON must not be read as a form, or in another character set."""
-    return [*(pair for pair in headers if pair[0] not in (b"content-type", b"content_type")), JSON_TYPE]
+    return with_type(headers, JSON_TYPE[1])
+
+
+def with_type(headers: Headers, content_type: bytes) -> Headers:
+    others = [pair for pair in headers if pair[0] not in (b"content-type", b"content_type")]
+    return [*others, (b"content-type", content_type)]
 
 
 def content_codings(headers: Headers) -> list[bytes]:

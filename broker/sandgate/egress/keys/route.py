@@ -18,6 +18,11 @@ MAX_NAME_CHARACTERS = 513  # of a model or tool; longer than any that a policy c
 UNKNOWN_TOKEN = b"\0no token\0"  # for a sandbox that is known by its address
 
 
+def no_websocket() -> Refusal:
+    """Its messages would pass unread. On this status Codex falls back to HTTP at once."""
+    return Refusal(426, "a route takes no WebSocket", "send plain HTTP requests")
+
+
 class Filter(Protocol):
     """Reads or rewrites a reply's body. Of what it gives back, None is a point at which it may pause."""
 
@@ -108,6 +113,8 @@ class Reader:
     as_password = False  # the key goes in a Basic login
     overwriter: Overwriter | None = None  # for a body that streams
     refused: Refusal | None = None  # set if what goes upstream only carries a refusal back
+    may_repeat = False  # the body is kept until `repeat` has seen the reply's head
+    broker_host: bytes | None = None  # as the client wrote it, if it came by a base URL
     path: bytes  # with its query, for the upstream; set by the end of `read`
 
     def __init__(
@@ -132,6 +139,10 @@ class Reader:
     def head(self) -> bytes:
         """The header lines for the upstream, but for Host and the body's framing."""
         return self.credential.with_key(self.headers, self.token, self.key, self.verbatim, self.as_password)
+
+    def repeat(self, status: int, headers: Headers) -> list[Bytes] | None:
+        """A body to send to `path` in place of passing this reply on. Lets go of the kept one otherwise."""
+        return None
 
     def masks(self, status: int) -> bool:
         """Otherwise the reply passes as it came, ranges and compression included."""

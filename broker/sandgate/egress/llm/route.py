@@ -1,16 +1,28 @@
 """Serves /llm/<route>/…"""
 
+import re
+from functools import lru_cache
 from time import monotonic
 from typing import Any
+from urllib.parse import urlsplit
 
-from sandgate.egress.http.documents import Hold, serialise
-from sandgate.egress.http.refusal import Headers, Refusal, quoted
-from sandgate.egress.keys.headers import JSON_TYPE, as_json, header, without_logins
-from sandgate.egress.keys.route import MAX_NAME_CHARACTERS, Filter, Reader, UrlRoute
-from sandgate.egress.llm import requests
+from sandgate.egress.http.documents import Hold
+from sandgate.egress.http.refusal import BrokenReply, Headers, Refusal, quoted
+from sandgate.egress.keys.headers import as_json, header, with_type
+from sandgate.egress.keys.route import MAX_NAME_CHARACTERS, Filter, Reader, UrlRoute, no_websocket
+from sandgate.egress.llm import frames, queries, requests
+from sandgate.egress.llm.errors import provider_error
+from sandgate.egress.llm.operations import operation_at
 from sandgate.egress.llm.presets import PRESETS
 from sandgate.egress.llm.settings import LlmSettings
-from sandgate.egress.llm.usage import BYTES_PER_TOKEN, BodyMeter, EventMeter, Usage
+from sandgate.egress.llm.usage import (
+    BYTES_PER_TOKEN,
+    MEDIA_BYTES_PER_TEXT_BYTE,
+    BodyMeter,
+    EventMeter,
+    MediaMeter,
+    Usage,
+)
 from sandgate.egress.rules.paths import PathRules, stays_below_base
 from sandgate.egress.rules.targets import RouteTarget
 from sandgate.egress.state import Task
@@ -19,22 +31,9 @@ from sandgate.egress.state.vault import Vault
 from sandgate.egress.steps import Bytes, Steps
 
 USUAL_OUTPUT_TOKENS = 4096
-_BILLED_BY_TOKEN = ("/completions", "/messages", "/responses", "/compact", "/embeddings")
-_ERROR_TYPES = {
-    401: "authentication_error",
-    403: "permission_error",
-    404: "not_found_error",
-    413: "request_too_large",
-    429: "rate_limit_error",
-}
-
-
-def provider_error(refusal: Refusal, headers: Headers, preset: str | None) -> bytes:
-    kind = _ERROR_TYPES.get(refusal.status, "api_error" if refusal.status >= 500 else "invalid_request_error")
-    error = {"type": kind, "message": str(refusal)}
-    if preset == "anthropic" or (preset is None and header(headers, b"anthropic-version")):
-        return serialise({"type": "error", "error": error})
-    return serialise({"error": error | {"param": None, "code": "sandgate_refused"}})
+# What an SDK adds to a base URL by itself, and operators write in `upstream` too.
+_ADDED_BY_CLIENTS = re.compile(r"(?=((?:/openai)?(?:/v\d\w*)?(?:/openai)?)\Z)/")
+_MEDIA = (b"audio/", b"image/", b"video/")
 
 
 class LlmRoute(UrlRoute):
@@ -42,27 +41,44 @@ class LlmRoute(UrlRoute):
 
     def __init__(self, name: str, settings: LlmSettings, vault: Vault, caps: Caps) -> None:
         super().__init__(name, settings, vault)
+        preset = PRESETS[settings.preset]
         self.settings = settings
         self.base = self.base_path.rstrip("/")
         self.caps = caps
         self.preset = settings.preset
-        self.preset_paths = PathRules(PRESETS[settings.preset].paths)
-        self._paths = PathRules((*PRESETS[settings.preset].paths, *settings.allow_paths))
+        self.preset_paths = PathRules(preset.paths)
+        self.takes_stream_options = settings.upstream == preset.upstream
+        self._paths = PathRules(settings.paths)
+        self._allows = lru_cache(maxsize=64)(self._rules_allow)
+        self._base_endings = tuple(f"{ending}/" for ending in _ADDED_BY_CLIENTS.findall(self.base))
+
+    def without_base_ending(self, path: str) -> str:
+        """A client may add /v1 to a base that ends in it."""
+        for ending in self._base_endings:
+            if path.startswith(ending):
+                return path[len(ending) - 1 :]
+        return path
 
     def objection(self, target: RouteTarget) -> Refusal | None:
         method, path = target.method, target.path
+        if target.upgrade:
+            return no_websocket()
+        if self._allows(method, path):
+            return None
         if not stays_below_base(path):
             return Refusal(400, "the path could leave the route", quoted(path))
-        if not self._paths.allow(method, path):
-            advice = f"{method} {quoted(path)}; an operator can add it to the route's allow_paths"
-            return Refusal(403, "path not allowed", advice)
-        return None
+        advice = f"{method} {quoted(path)}; an operator can add it to the route's allow_paths"
+        return Refusal(403, "path not allowed", advice)
+
+    def _rules_allow(self, method: str, path: str) -> bool:
+        spellings = path, self.without_base_ending(path)
+        return stays_below_base(path) and any(self._paths.allow(method, each) for each in spellings)
 
     def reader(self, task: Task, token: bytes, target: RouteTarget, headers: Headers) -> Reader:
         return LlmReader(self, task, token, target, headers)
 
     def explain(self, refusal: Refusal, headers: Headers) -> tuple[Headers, bytes]:
-        return [JSON_TYPE], provider_error(refusal, headers, self.preset)
+        return provider_error(refusal, headers, self.preset)
 
 
 class LlmReader(Reader):
@@ -74,57 +90,77 @@ class LlmReader(Reader):
     _output_limit: int | None = None
     _request_bytes = 0
     _hide_usage = False
+    _as_sent: Bytes = b""  # the body before the broker asked for counts
+    _form_type: bytes | None = None
+    _query = ""
 
     def __init__(
         self, route: LlmRoute, task: Task, token: bytes, target: RouteTarget, headers: Headers
     ) -> None:
         Reader.__init__(self, route.credential, task, token, target, headers)
         self._route = route
-        self._billed = target.method == "POST" and target.path.endswith(_BILLED_BY_TOKEN)
-        # Providers read an inference request as JSON whatever type it declares.
-        self.needs_body = (
-            self._billed
-            or (header(headers, b"content-type") or b"json").partition(b";")[0].strip()[-4:].lower()
-            == b"json"
-            or route.preset_paths.allow("POST", target.path)
-        )
+        self._operation = operation = operation_at(target.path)
+        self._billed = target.method == "POST" and not operation.is_free
+        if target.query:
+            self._query = queries.cleaned(target.query, token.decode())
+            if upload := queries.continued_upload(self._query, task.nonce, route.name):
+                self._query = upload
+                if operation.stores:  # Google's SDK labels a file's bytes as JSON
+                    self.needs_body = False
+                    return
+        if not (operation.infers or route.preset_paths.allow("POST", route.without_base_ending(target.path))):
+            content_type = header(headers, b"content-type") or b"json"
+            kind = content_type.partition(b";")[0].strip().lower()
+            if kind == b"multipart/form-data":
+                self._form_type = content_type
+                self.needs_body = task.llm_models is not None and not operation.stores
+            else:
+                self.needs_body = kind.endswith(b"json")
 
     def read(self, body: Bytes | None, hold: Hold) -> Steps[list[Bytes]]:
-        task, (_, _, _, method, path, query, *_) = self.task, self.target
+        task, route, method = self.task, self._route, self.target.method
         pieces: list[Bytes] = [body] if body else []
-        if body and self.needs_body:
+        self._request_bytes = int(header(self.headers, b"content-length") or 0) if body is None else len(body)
+        if self._form_type:
+            self._request_bytes //= MEDIA_BYTES_PER_TEXT_BYTE
+        if not (body and self.needs_body):
+            is_inference = method == "POST" and (self._operation.infers or self._operation.models)
+            if body is None or body or is_inference:
+                yield from self._check({})
+        elif self._form_type:
+            self.headers = with_type(self.headers, self._form_type)
+            yield from self._check((yield from requests.parse_upload(self._form_type, body)))
+        else:
             self.headers = as_json(self.headers)
-            pieces = yield from self._checked((yield from requests.parse_request(body, hold)), body, hold)
-        elif body is None or body or self._billed:
-            yield from self._checked({}, b"", hold)
+            yield from self._check(request := (yield from requests.parse_request(body, hold)))
+            streams = self._operation.completes and request.get("stream") is True
+            if streams and (asking := (yield from requests.asking_for_usage(request, body, hold))):
+                pieces, self._hide_usage = asking, True
+                if not route.takes_stream_options:
+                    self.may_repeat, self._as_sent = True, body
+            del request  # it can be large, and a cap can make the request wait
         if task.max_total_tokens is not None or task.requests_per_minute is not None:
             yield from self._keep_to_caps()
-        if query or self._route.base_query:
-            token, pairs = self.token.decode(), (self._route.base_query, *without_logins(query).split("&"))
-            query = "&".join(pair for pair in pairs if pair and token not in pair)
-        self.path = (self._route.base + path + (f"?{query}" if query else "")).encode("latin-1")
+        path = route.base + route.without_base_ending(self.target.path)
+        if route.base_query or self._query:
+            path += "?" + "&".join(filter(None, (route.base_query, self._query)))
+        self.path = path.encode("latin-1")
         if method == "POST":
             self._usage, self._sent_at = Usage(), monotonic()
         return pieces
 
-    def _checked(self, request: dict[str, Any], body: Bytes, hold: Hold) -> Steps[list[Bytes]]:
-        """The body to send, if the task may send it."""
-        task, path = self.task, self.target.path
-        if isinstance(model := request.get("model"), str):
+    def _check(self, request: dict[str, Any]) -> Steps[None]:
+        task, operation = self.task, self._operation
+        if isinstance(model := operation.models[0] if operation.models else request.get("model"), str):
             self._model = model[:MAX_NAME_CHARACTERS]
-        if task.llm_models is not None:
-            yield from requests.check_models(request, path, self.target.query, task.llm_models)
+        if task.llm_models is not None and (self._model or not operation.stores):
+            query = self.target.query
+            yield from requests.check_models(request, operation.models, query, self.headers, task.llm_models)
         if task.max_total_tokens is not None:
-            requests.check_countable(request)
+            requests.check_countable(request, operation.is_deferred)
         hosts = None if self._route.settings.allow_provider_fetch else task.hosts
         yield from requests.check_provider_uses(request, task.llm_models, hosts)
-        self._request_bytes = len(body)
-        self._output_limit = 0 if path.endswith("/embeddings") else requests.output_limit(request)
-        streams = request.get("stream") is True and path.endswith("/completions")
-        if streams and (asking := (yield from requests.asking_for_usage(request, body, hold))):
-            self._hide_usage = True
-            return asking
-        return [body]
+        self._output_limit = 0 if operation.embeds else requests.output_limit(request)
 
     def _keep_to_caps(self) -> Steps[None]:
         tokens = None
@@ -143,24 +179,59 @@ class LlmReader(Reader):
             self._claim = None
             raise refusal
 
+    def repeat(self, status: int, headers: Headers) -> list[Bytes] | None:
+        """Some providers reject `stream_options`, each in its own words. Their replies are estimated."""
+        body, self._as_sent, self.may_repeat = self._as_sent, b"", False
+        if status not in (400, 422):
+            return None
+        self._hide_usage = False
+        return [body]
+
     def filter_reply(self, status: int, headers: Headers, is_stream: bool, hold: Hold) -> Filter | None:
-        if self._usage is None:
+        if (usage := self._usage) is None:
             return None
         self._billed &= status < 300
-        return EventMeter(self._usage, self._hide_usage) if is_stream else BodyMeter(self._usage)
+        if is_stream:
+            return EventMeter(usage, self._hide_usage)
+        if self._operation.completes:
+            return BodyMeter(usage)
+        if self._operation.stores:
+            headers[:] = [
+                (name, self._upload_url(v) if name == queries.UPLOAD_URL else v) for name, v in headers
+            ]
+        content_type = (header(headers, b"content-type") or b"").lower()
+        if content_type.startswith(frames.CONTENT_TYPE):
+            return frames.FrameMeter(usage)
+        usage.read_headers(headers)
+        return MediaMeter(usage) if content_type.startswith(_MEDIA) else BodyMeter(usage)
+
+    def _upload_url(self, given: bytes) -> bytes:
+        """It leads back through the door by which the request came. The SDKs send no key to it."""
+        route, token = self._route, self.token.decode()
+        url = urlsplit(given.decode("latin-1"))
+        if (path := route.below_base(url.path)) is None:
+            raise BrokenReply("the upstream's upload URL is outside the route")
+        query = queries.signed(queries.cleaned(url.query, token), self.task.nonce, route.name)
+        if self.broker_host is None:
+            return url._replace(query=query).geturl().encode("latin-1")
+        return (
+            b"http://" + self.broker_host + f"/llm/{route.name}{path}?{query}&key={token}".encode("latin-1")
+        )
 
     def is_allowed(self) -> bool:
-        return self._model is None or self.task.llm_models is None or self._model in self.task.llm_models
+        models = self.task.llm_models
+        return self._model is None or models is None or requests.is_listed(self._model, models)
 
     def end(self, unreached: bool) -> dict[str, Any]:
         fields: dict[str, Any] = {} if self._model is None else {"model": self.for_audit(self._model)}
-        usage, spent = self._usage, 0
+        usage, spent, self._as_sent = self._usage, 0, b""
         if usage and (usage.final or (self._billed and not unreached)):
-            tokens = (
-                usage.reported()
-                if usage.final
-                else usage.estimate(self._request_bytes, monotonic() - self._sent_at, self._output_limit)
+            tokens = usage.reported()
+            is_whole = (
+                (tokens.input and tokens.output) or self._output_limit == 0 or usage.covers_both_sides()
             )
+            if not (usage.final and is_whole):
+                tokens = usage.estimate(self._request_bytes, monotonic() - self._sent_at, self._output_limit)
             spent = self.task.add_tokens(tokens.input + tokens.output)
             fields["input_tokens"], fields["output_tokens"] = tokens.input, tokens.output
             if tokens.estimated:

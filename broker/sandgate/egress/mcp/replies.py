@@ -41,6 +41,20 @@ def endpoint_target(upstream: str, announced: bytes) -> bytes:
     return target.encode()
 
 
+def redirect_target(asked: str, location: bytes | None) -> bytes | None:
+    """The path and query to ask again, if the origin is the same."""
+    if not location:
+        return None
+    # A server behind a TLS proxy names itself with http://. The request stays on the route's own scheme.
+    own_name = b"http://%b/" % urlsplit(asked).netloc.encode()
+    try:
+        return endpoint_target(
+            asked, location[len(own_name) - 1 :] if location.startswith(own_name) else location
+        )
+    except BrokenReply:
+        return None
+
+
 class Rewriter:
     """`tools` is asked each time, because a stream outlives changes of policy."""
 

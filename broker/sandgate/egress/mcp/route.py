@@ -3,12 +3,14 @@
 from collections.abc import Sequence, Set
 from functools import partial
 from typing import Any
+from urllib.parse import urljoin
 
 from sandgate.egress.http.documents import Hold, serialise
+from sandgate.egress.http.messages import lower_names
 from sandgate.egress.http.refusal import Headers, Refusal
-from sandgate.egress.keys.headers import JSON_TYPE, as_json
-from sandgate.egress.keys.route import Filter, Reader, UrlRoute
-from sandgate.egress.mcp.replies import BodyRewriter, EventRewriter, Rewriter, ping_carrying
+from sandgate.egress.keys.headers import JSON_TYPE, as_json, header
+from sandgate.egress.keys.route import Filter, Reader, UrlRoute, no_websocket
+from sandgate.egress.mcp.replies import BodyRewriter, EventRewriter, Rewriter, ping_carrying, redirect_target
 from sandgate.egress.mcp.requests import Messages, allowed_tools, json_rpc_error, parse_messages
 from sandgate.egress.mcp.settings import McpSettings
 from sandgate.egress.mcp.signed_ids import Purpose, SignedIds
@@ -17,6 +19,7 @@ from sandgate.egress.state import Task
 from sandgate.egress.state.vault import Vault
 from sandgate.egress.steps import Bytes, Steps
 
+MAX_REDIRECTS = 3
 _SESSION = b"mcp-session-id"
 _SIGNED_HEADERS: dict[bytes, Purpose] = {_SESSION: "session", b"last-event-id": "event"}
 _ENDPOINT_QUERY = "session_id="
@@ -46,6 +49,8 @@ class McpRoute(UrlRoute):
         return rpc_refusal(refusal)
 
     def objection(self, target: RouteTarget) -> Refusal | None:
+        if target.upgrade:
+            return no_websocket()
         if target.path not in ("", "/"):
             return Refusal(404, "no such path", f"use /mcp/{self.name}")
         if target.method not in ("GET", "POST", "DELETE"):
@@ -57,7 +62,9 @@ class McpRoute(UrlRoute):
 
 
 class McpReader(Reader):
+    may_repeat = True
     _called: Sequence[str] = ()
+    _redirects = 0
 
     def __init__(
         self, route: McpRoute, task: Task, token: bytes, target: RouteTarget, headers: Headers
@@ -65,8 +72,26 @@ class McpReader(Reader):
         super().__init__(route.credential, task, token, target, headers)
         self._route = route
         self._ids = SignedIds(task.nonce, route.name, self.key)
+        self._url = route.settings.upstream
+        self._pieces: list[Bytes] = []
 
     def read(self, body: Bytes | None, hold: Hold) -> Steps[list[Bytes]]:
+        self._pieces = yield from self._checked(body, hold)
+        return self._pieces
+
+    def repeat(self, status: int, headers: Headers) -> list[Bytes] | None:
+        """Follows a redirect that keeps the method and the origin, as from /mcp to /mcp/."""
+        keeps_method = status in (307, 308) or (status in (301, 302, 303) and self.target.method == "GET")
+        if keeps_method and self._redirects < MAX_REDIRECTS:
+            asked = urljoin(self._url, self.path.decode("latin-1").partition("?")[0])
+            if target := redirect_target(asked, header(lower_names(headers), b"location")):
+                self.path, self._url = target, urljoin(asked, target.decode())
+                self._redirects += 1
+                return self._pieces
+        self.may_repeat, self._pieces = False, []
+        return None
+
+    def _checked(self, body: Bytes | None, hold: Hold) -> Steps[list[Bytes]]:
         messages = (yield from parse_messages(body or b"", hold)) if self.target.method == "POST" else None
         self._called = messages.tools if messages else ()
         self.headers, endpoint = self._verified_headers(), self._endpoint()
@@ -103,7 +128,7 @@ class McpReader(Reader):
             if name == _SESSION:
                 headers[index] = name, self._ids.sign("session", value)
         tools = partial(route.tools, self.task)
-        rewriter = Rewriter(route.name, route.settings.upstream, self._ids, tools, hold)
+        rewriter = Rewriter(route.name, self._url, self._ids, tools, hold)
         return EventRewriter(rewriter) if is_stream else BodyRewriter(rewriter)
 
     def is_allowed(self) -> bool:
@@ -111,6 +136,7 @@ class McpReader(Reader):
         return allowed is None or all(tool in allowed for tool in self._called)
 
     def end(self, unreached: bool) -> dict[str, Any]:
+        self._pieces = []
         tools = [self.for_audit(tool) for tool in self._called]
         return {"tools": tools} if len(tools) > 1 else {"tool": tools[0]} if tools else {}
 

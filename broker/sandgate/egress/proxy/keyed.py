@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sandgate.contract.masking import Mask, MaskedStream
+from sandgate.egress.http.compression import inflate_request
 from sandgate.egress.http.messages import (
     CHUNKED,
     UPGRADE,
@@ -43,6 +44,7 @@ class Keyed(Forward):
     guarded_for: Task | None = None  # unless the operator named the upstream
     reader: Reader | None = None
     _gathered: bytearray | None = None  # a body that is held until it is whole
+    _codings: list[bytes] | None = None  # of that body
     _outgoing: Iterator[Bytes] | None = None  # that body, once it is read
     _postponed: Refusal | None = None  # until the body has ended
     _reply: MaskedReply | None = None
@@ -61,8 +63,10 @@ class Keyed(Forward):
         request = self.request
         self.reader = reader
         self.verdict = "deny"  # until the reader has passed it
-        is_read = reader.needs_body or not reader.verbatim
-        if is_read and b"content-encoding" in fields and content_codings(reader.headers):
+        codings = content_codings(reader.headers) if b"content-encoding" in fields else None
+        if codings and not reader.verbatim:
+            self._codings = codings
+        elif codings and reader.needs_body:
             raise Refusal(415, "a compressed request cannot be checked", "send it without Content-Encoding")
         if request.complete and not request.body:
             self.work(self._read(b""))
@@ -71,7 +75,8 @@ class Keyed(Forward):
             self._check_size(request.length + (request.chunked and reader.verbatim))
         if b"expect" in fields and not request.complete and not request.http10:
             self.connection.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        if reader.needs_body or (request.chunked and not reader.verbatim):  # providers want a length
+        # Providers want a length.
+        if reader.needs_body or self._codings or (request.chunked and not reader.verbatim):
             self._gathered = bytearray()
             return
         if not reader.verbatim:
@@ -115,8 +120,11 @@ class Keyed(Forward):
             self.work(self._read(body))
 
     def _read(self, body: bytes | bytearray | None) -> Steps[None]:
-        reader, request = self.reader, self.request
+        reader = self.reader
         assert reader
+        if self._codings and body:
+            body = yield from inflate_request(body, self._codings, MAX_BODY_BYTES, self._hold)
+            self._body_bytes, self._parsed_bytes = len(body), 0
         # An agent that prints its environment puts its token in the next prompt.
         token, stars = reader.token, b"*" * len(reader.token)
         if isinstance(body, bytearray) and not reader.verbatim:
@@ -130,10 +138,15 @@ class Keyed(Forward):
         if credential.minter:
             minted = credential.minter.key(credential.holder(reader.task.user), reader.secret)
             reader.key = minted if isinstance(minted, Key) else (yield from awaited(minted))
-        reader.path = credential.with_key_in_query(reader.path.replace(token, stars), reader.key)
+        reader.path = reader.path.replace(token, stars)
+        self._send_read(reader, pieces, streams=body is None)
+
+    def _send_read(self, reader: Reader, pieces: list[Bytes], streams: bool) -> None:
+        request = self.request
+        reader.path = reader.credential.with_key_in_query(reader.path, reader.key)
         lines = reader.head()
-        length = request.length if body is None else sum(map(len, pieces))
-        is_chunked = body is None and request.chunked
+        length = request.length if streams else sum(map(len, pieces))
+        is_chunked = streams and request.chunked
         if is_chunked:
             lines += CHUNKED
         elif length or request.method in (b"POST", b"PUT", b"PATCH"):
@@ -152,7 +165,7 @@ class Keyed(Forward):
         self.send(self.guarded_for, reader.path, lines)
         if length or is_chunked:
             super().take_body()
-            if body is None:
+            if streams:
                 self.connection.account.later(self.connection.advance)
 
     def body(self) -> Bytes:
@@ -161,8 +174,10 @@ class Keyed(Forward):
         piece = next(self._outgoing)
         self._unsent -= len(piece)
         if not self._unsent:
-            self.request_sent, self._outgoing, self._body_bytes = True, None, 0
-            self._charge()
+            self.request_sent, self._outgoing = True, None
+            if not (self.reader and self.reader.may_repeat):
+                self._body_bytes = 0
+                self._charge()
         return piece
 
     def _streamed_body(self) -> bytes:
@@ -197,6 +212,13 @@ class Keyed(Forward):
     def pass_reply(self, reply: ResponseReader, data: bytes) -> None:
         masked, reader = self._reply, self.reader
         assert reader
+        if reader.may_repeat:
+            if (pieces := reader.repeat(reply.status, reply.headers)) is not None:
+                self.work(self._repeat(reader, pieces))
+                return None
+            if self.request_sent:
+                self._body_bytes = 0
+                self._charge()
         if not reader.masks(reply.status):
             return super().pass_reply(reply, data)
         head = b""
@@ -230,6 +252,13 @@ class Keyed(Forward):
                 return self._charge()
         if self.work(self._pass_on(masked, data, reply.complete)).steps and self.upstream:
             self.upstream.stream.set_reading(False)
+
+    def _repeat(self, reader: Reader, pieces: list[Bytes]) -> Steps[None]:
+        if self.upstream:
+            self.upstream.close()
+        self.upstream, self._outgoing, self.request_sent = None, None, True
+        yield self.connection.account.later  # the first reply's connection is still in its callback
+        self._send_read(reader, pieces, streams=False)
 
     def _pass_on(self, masked: MaskedReply, data: bytes, last: bool) -> Steps[None]:
         """The upstream is not read while this waits."""

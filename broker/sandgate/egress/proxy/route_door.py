@@ -1,19 +1,22 @@
 """/llm/ROUTE and /mcp/ROUTE: the door to a route for clients that are given a base URL."""
 
+import re
 from dataclasses import dataclass, field
 from time import time
 from typing import Any
 
 from sandgate.egress.http.messages import lower_names
 from sandgate.egress.http.refusal import Headers, Refusal
-from sandgate.egress.keys.headers import JSON_TYPE, TOKEN_HEADERS
+from sandgate.egress.keys.headers import TOKEN_HEADERS
 from sandgate.egress.keys.route import UrlRoute
-from sandgate.egress.llm.route import provider_error
+from sandgate.egress.llm.errors import provider_error
 from sandgate.egress.mcp.route import rpc_refusal
 from sandgate.egress.proxy.keyed import Keyed
 from sandgate.egress.rules.decision import decide
 from sandgate.egress.rules.targets import RouteTarget, Target, parse_route
 from sandgate.egress.state import Task
+
+_KEY_IN_QUERY = re.compile(r"(?:\A|&)key=([^&]+)")  # as Google's clients send it
 
 
 @dataclass(slots=True, eq=False)
@@ -25,6 +28,8 @@ class RouteDoor(Keyed):
     def begin(self) -> None:
         request, routes = self.request, self.shared.routes
         self.target = target = parse_route(request.method, request.target, routes)
+        if request.websocket:
+            self.target = target._replace(upgrade=True)
         self.route = route = routes.get((target.kind, target.name))
         self.headers = lower_names(request.headers)
         self._fields = dict(self.headers)
@@ -43,6 +48,9 @@ class RouteDoor(Keyed):
                 if found := self.shared.tasks.by_token(token):
                     self.connection.known_as = (token,), found
                     return found
+        if self.target.kind == "llm" and (in_query := _KEY_IN_QUERY.search(self.target.query)):
+            self._token = in_query[1].encode("latin-1")
+            return self.shared.tasks.by_token(self._token)
         return None
 
     def read_target(self) -> Target:
@@ -50,7 +58,9 @@ class RouteDoor(Keyed):
 
     def proceed(self, task: Task) -> None:
         assert self.route
-        self.read_with(self.route.reader(task, self._token, self.target, self.headers), self._fields)
+        reader = self.route.reader(task, self._token, self.target, self.headers)
+        reader.broker_host = self.request.control.get(b"host")
+        self.read_with(reader, self._fields)
 
     def is_allowed(self, task: Task) -> bool:
         """It came by its token, whatever its address."""
@@ -61,7 +71,7 @@ class RouteDoor(Keyed):
             return super().explain(refusal)
         if self.target.kind == "mcp":
             return rpc_refusal(refusal)
-        return [JSON_TYPE], provider_error(refusal, self.headers, None)
+        return provider_error(refusal, self.headers, None)
 
     def release(self) -> dict[str, Any] | None:
         fields = super().release()

@@ -43,7 +43,7 @@ egress:
     {{- end }}
   llm_presets:
     {{- range $name, $route := $grantable.llm }}
-    {{ $name | quote }}: {{ $route.preset | default "openai-compatible" }}
+    {{ $name | quote }}: {{ $route.preset | default "none" }}
     {{- end }}
   {{- with $grantable.mcp }}
   mcp_transports:

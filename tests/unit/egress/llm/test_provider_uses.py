@@ -1,3 +1,4 @@
+import botocore.session
 import pytest
 
 from sandgate.contract.hosts import HostRules
@@ -26,6 +27,16 @@ def user_says(part):
         lambda url: user_says({"input_audio": {"data": url}}),
         lambda url: user_says({"video": [url]}),
         lambda url: {"tools": [{"type": "mcp", "server_url": url}]},
+        lambda url: {"contents": [{"parts": [{"fileData": {"fileUri": url}}]}]},
+        lambda url: {"system_instruction": {"parts": {"file_data": {"file_uri": url}}}},
+        lambda url: {
+            "contents": [{"parts": [{"functionResponse": {"parts": [{"fileData": {"fileUri": url}}]}}]}]
+        },
+        lambda url: {"generateContentRequest": {"contents": [{"parts": [{"fileData": {"fileUri": url}}]}]}},
+        lambda url: {"requests": [{"content": {"parts": [{"fileData": {"fileUri": url}}]}}]},
+        lambda url: {"tools": [{"mcpServers": [{"streamableHttpTransport": {"url": url}}]}]},
+        lambda url: {"tools": [{"retrieval": {"externalApi": {"endpoint": url}}}]},
+        lambda url: {"additionalModelRequestFields": {"mcp_servers": [{"url": url}]}},
         lambda url: {"mcp_servers": [{"type": "url", "url": url}]},
         lambda url: {"tools": [{"type": "web_fetch_20250910", "allowed_domains": [url[8:]]}]},
     ],
@@ -36,6 +47,38 @@ def test_a_provider_fetches_only_from_allowed_hosts(naming):
     for authority in ("b.example.com", "a.example.com@b.example.com", "b.example.com\\@a.example.com"):
         with pytest.raises(Refusal):
             check(naming(f"https://{authority}/x"), hosts)
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        {"tools": [{"urlContext": {}}]},
+        {"tools": {"url_context": {}}},
+        {"data_sources": [{"type": "pinecone"}]},
+        {"input": {"invokeModel": {"body": "e30="}}},
+    ],
+)
+def test_what_could_reach_any_host_needs_the_operators_leave(asked):
+    check(asked, None)
+    with pytest.raises(Refusal, match="any host"):
+        check(asked, HostRules(["a.example.com"]))
+
+
+def test_every_s3_location_in_bedrocks_own_model_is_refused():
+    def documents(shape, uri):
+        if shape.type_name == "list":
+            yield from ([each] for each in documents(shape.member, uri))
+        for name, member in getattr(shape, "members", {}).items():
+            yield from [{name: uri}] if name == "uri" else ({name: each} for each in documents(member, uri))
+
+    model = botocore.session.get_session().get_service_model("bedrock-runtime")
+    for operation in ("Converse", "ConverseStream", "CountTokens"):
+        found = list(documents(model.operation_model(operation).input_shape, "s3://bucket/key"))
+        assert len(found) >= 7
+        for document in found:
+            check(document, None)
+            with pytest.raises(Refusal):
+                check(document, HostRules([]))
 
 
 def test_urls_that_nobody_fetches_pass():

@@ -296,7 +296,7 @@ def test_only_a_listed_model_is_reached(body, new_task, api):
 def test_a_model_cannot_hide_outside_the_json(new_task, api):
     task = new_task(llm_models=["small"])
     assert task.http.post(f"{CHAT}?model=large", json={"model": "small"}).status_code == 403
-    assert task.chat(headers={"Content-Encoding": "gzip"}).status_code == 415
+    assert task.chat(headers={"Content-Encoding": "br"}).status_code == 415
     assert task.http.post("/llm/wide/audio/x", files={"model": b"large"}).status_code == 403
     assert not api.received
     task.chat(headers={"Content-Type": "application/x-www-form-urlencoded"}, x="&model=large&")

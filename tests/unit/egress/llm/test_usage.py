@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from sandgate.egress.llm.frames import FrameMeter
 from sandgate.egress.llm.usage import BodyMeter, EventMeter, Usage
 from tests.standins import llm_api
 
@@ -12,6 +13,32 @@ def test_counts_are_read_from_a_stream_byte_by_byte(answer):
     usage = Usage()
     meter = EventMeter(usage, hide_usage=False)
     assert b"".join(b"".join(meter.feed(bytes([byte]))) for byte in data) == data
+    assert (usage.final, usage.reported()) == (True, (llm_api.INPUT_TOKENS, llm_api.OUTPUT_TOKENS, False))
+
+
+@pytest.mark.parametrize("answer", [llm_api.converse_stream, llm_api.invoke_stream])
+@pytest.mark.parametrize("size", [7, 1 << 16])
+def test_counts_are_read_from_frames_after_one_too_large_to_keep(answer, size):
+    data = b"".join([llm_api.aws_frame("chunk", {"bytes": "A" * 70_000}), *answer({})])
+    meter = FrameMeter(usage := Usage())
+    pieces = (data[at : at + size] for at in range(0, len(data), size))
+    assert b"".join(out for piece in pieces for out in meter.feed(piece) if out) == data
+    assert (usage.final, usage.reported()) == (True, (llm_api.INPUT_TOKENS, llm_api.OUTPUT_TOKENS, False))
+
+
+def test_geminis_running_counts_are_final_only_when_its_stream_ends():
+    meter = EventMeter(usage := Usage(), hide_usage=False)
+    meter.feed(llm_api.gemini_stream({})[0])
+    assert not usage.final
+    meter.finish()
+    assert usage.final
+
+
+@pytest.mark.parametrize("padding", [1, 300_000])
+def test_geminis_stream_is_counted_as_an_array_too(padding):
+    meter = BodyMeter(usage := Usage())
+    meter.feed(json.dumps([llm_api.gemini_piece("a" * padding, 1), llm_api.gemini({})]).encode())
+    meter.finish()
     assert (usage.final, usage.reported()) == (True, (llm_api.INPUT_TOKENS, llm_api.OUTPUT_TOKENS, False))
 
 

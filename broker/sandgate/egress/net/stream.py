@@ -20,6 +20,17 @@ ACCEPTS_PER_TURN = 32
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
+def _send_corked(connection: Socket, unsent: bytearray) -> None:
+    """Otherwise each TLS record is a packet of its own, and wakes the peer."""
+    if connection.family != socket.AF_UNIX:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
+        try:
+            while unsent:
+                del unsent[: connection.send(unsent)]
+        finally:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 0)
+
+
 class Acceptor:
     def __init__(
         self, taker: TurnTaker, listener: socket.socket, accepted: Callable[[Socket, str], object]
@@ -162,6 +173,8 @@ class Stream:
             return
         channel, unsent = self.channel, self.unsent
         try:
+            if len(unsent) > 2 * TLS_RECORD_BYTES and isinstance(channel.socket, ssl.SSLSocket):
+                _send_corked(channel.socket, unsent)
             while unsent:
                 del unsent[: channel.socket.send(unsent)]
             if self._after_flush:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from sandgate.contract.policy import HostRule
 from sandgate.egress.keys.settings import CredentialSettings
@@ -19,6 +19,13 @@ class AwsSettings(CredentialSettings):
     buckets: tuple[Annotated[str, Field(pattern=f"^{BUCKET}$")], ...] | None = Field(None, min_length=1)
     region: str = Field("us-east-1", pattern=r"^[a-z0-9-]+$")
 
+    @field_validator("buckets", mode="before")
+    @classmethod
+    def _star_is_no_limit(cls, given: object) -> object:
+        if given is None:
+            raise ValueError("name some, or write ['*']")
+        return None if given in (["*"], ("*",)) else given
+
     @model_validator(mode="after")
     def _every_setting_counts(self) -> Self:
         for name in _UNUSED:
@@ -26,6 +33,8 @@ class AwsSettings(CredentialSettings):
                 raise ValueError(f"{name} would have no effect with the aws preset")
         if self.buckets and "s3" not in self.services:
             raise ValueError("buckets would have no effect without s3 in services")
-        if self.access == "write" and "s3" in self.services and not self.buckets:
-            raise ValueError("access: write needs buckets, or an agent could write to anyone's")
+        # Even a read carries data out, to the access log of a stranger's bucket.
+        is_shared = self.access == "write" or any(".amazonaws.com" in host.lower() for host in self.hosts)
+        if is_shared and "s3" in self.services and "buckets" not in self.model_fields_set:
+            raise ValueError("s3 needs buckets, or an agent could send data to anyone's; ['*'] allows that")
         return self

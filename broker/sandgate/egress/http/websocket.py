@@ -1,5 +1,7 @@
 """Masks the messages that a server sends on a WebSocket. They are never compressed: none is negotiated."""
 
+from collections.abc import Iterator
+
 from sandgate.contract.masking import Mask, MaskedStream
 
 WHOLE_FRAME_BYTES = 1 << 16
@@ -25,8 +27,12 @@ class MaskedFrames:
         self._first = 0  # byte of the frame that is passing
         self._left = 0  # of its payload
 
-    def feed(self, data: bytes) -> bytes:
-        data, position, frames = self._pending + data, 0, []
+    def held_bytes(self) -> int:
+        return len(self._pending)
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        data = self._pending = self._pending + data
+        position = 0
         while position < len(data):
             if not self._left:
                 start = self._read_head(data, position)
@@ -36,9 +42,8 @@ class MaskedFrames:
             payload = data[position : position + self._left]
             position += len(payload)
             self._left -= len(payload)
-            frames.append(self._pass_on(payload))
+            yield self._pass_on(payload)
         self._pending = data[position:]
-        return b"".join(frames)
 
     def _read_head(self, data: bytes, position: int) -> int | None:
         """Where the payload starts, once the head is in, and all of a small frame."""

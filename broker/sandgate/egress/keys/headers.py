@@ -33,7 +33,8 @@ _UNMASKABLE = frozenset(
     ]
 )
 _LOGIN_HEADER = re.compile(
-    rb"x-forwarded-.*|impersonate-.*|.*(?:authorization|password|api-?(?:key|secret)|subscription-key)"
+    rb"(?:x-forwarded|impersonate|x-webauth|x-auth-request|(?:x-)?remote)-.*|x-jfrog-art-api"
+    rb"|.*(?:authorization|password|api-?(?:key|secret)|subscription-key)"
     rb"|(?:.*-)?(?:auth|access|private|job|deploy|api|app|session|security|vault)-?(?:token|key)|(?:x-)?(?:auth|token)"
 )
 _LOGIN_PARAMETER = re.compile(

@@ -172,10 +172,10 @@ class Connection:
     def _serve(self, request: Request) -> None:
         self.state = NEXT[self.state]["request"]
         self.idle_seconds = 0
-        exchange = self.exchange = self._door_for(self, request)
-        exchange.begin()
-        if self.state == "serving last":
-            exchange.client_finished_sending()
+        self.exchange = self._door_for(self, request)
+        self.exchange.begin()  # which may end it, or hand over to another
+        if self.state == "serving last" and self.exchange:
+            self.exchange.client_finished_sending()
 
     def write(self, data: bytes) -> None:
         self.idle_seconds = 0

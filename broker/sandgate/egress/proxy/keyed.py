@@ -279,8 +279,8 @@ class Keyed(Forward):
         assert self.reader
         mask = self.reader.key.mask
         head = response_head(101, mask.apply(header_lines(without(reply.headers, *NOT_RETURNED))) + UPGRADE)
-        rewrite = MaskedFrames(mask).feed if self.reader.masks(101) else bytes
-        self.become_relay(upstream, None, 101, head, reply.rest, rewrite)
+        rewriter = MaskedFrames(mask) if self.reader.masks(101) else None
+        self.become_relay(upstream, None, 101, head, reply.rest, rewriter)
 
     def client_congested(self, congested: bool) -> None:
         if self._reply is None or self._reply.only_masked:

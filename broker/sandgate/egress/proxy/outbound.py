@@ -1,13 +1,12 @@
 """What forwarded requests and tunnels share: dialling, and the relay that either can become."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from math import inf
 from time import monotonic
 
 from sandgate.egress.http.refusal import Refusal
-from sandgate.egress.net.bridge import Bridge
+from sandgate.egress.net.bridge import Bridge, Rewriter
 from sandgate.egress.net.reactor import Channel
 from sandgate.egress.net.splice import OpeningCheck, Relay
 from sandgate.egress.proxy.exchange import Exchange
@@ -56,7 +55,7 @@ class Outbound(Exchange):
         status: int,
         greeting: bytes,
         early: bytes = b"",
-        rewrite: Callable[[bytes], bytes] | None = None,
+        rewriter: Rewriter | None = None,
     ) -> None:
         """Send `greeting` and the upstream's `early` bytes to the client, then copy both ways."""
         if not self.connection.stream.open:
@@ -68,8 +67,8 @@ class Outbound(Exchange):
         self.request.control = dict.fromkeys(self.request.control, b"")
         self._greeting_bytes = len(unsent) + len(greeting)
         shed = partial(self.cancel, "memory limit")
-        if rewrite:
-            self.relay = Bridge(client, upstream, rewrite, self._relay_closed, shed)
+        if rewriter or self.origin.tls:
+            self.relay = Bridge(client, upstream, rewriter, self._relay_closed, shed)
             self.relay.start(unsent + greeting, early, pipelined)
         else:
             self.relay = Relay(self.shared.pipes, client, upstream, check, self._relay_closed, shed)

@@ -65,6 +65,12 @@ class Tunnel(Outbound):
         login = self.request.control.get(b"proxy-authorization")
         connection.reopen(channel, Inside(origin_of(self.host, self.port, tls), login))
 
+    def sweep(self, now: float) -> None:
+        if self._opening:
+            self.time_dialling(now)
+        else:
+            super().sweep(now)
+
     def release(self) -> dict[str, Any] | None:
         if self._opening:
             self._opening.close()

@@ -17,6 +17,7 @@ class Preset:
     username: str | None = None
     git_user: str | None = None
     refuse: dict[str, str] | None = None
+    never: str | None = None
     hide: list[str] = field(default_factory=list)
 
 

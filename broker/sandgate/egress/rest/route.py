@@ -1,5 +1,6 @@
 """A credential's rules, and the readers of its requests."""
 
+import re
 from functools import lru_cache
 from typing import Any
 
@@ -10,14 +11,13 @@ from sandgate.egress.keys.route import Filter, HostsRoute, Reader
 from sandgate.egress.rest.git import Push, PushRules
 from sandgate.egress.rest.members import HiddenMembers, checked_body
 from sandgate.egress.rest.settings import RestSettings
-from sandgate.egress.rules.request_rules import RequestRules, readings
+from sandgate.egress.rules.request_rules import RequestRules, decoded, readings
 from sandgate.egress.rules.targets import RouteTarget
 from sandgate.egress.state import Task
 from sandgate.egress.state.vault import Vault
 from sandgate.egress.steps import Bytes, Steps
 
 MAX_AUDITED_REFS = 8
-# A push passes these whatever the access, so that its refusal comes in git's own protocol.
 _GIT_RULES = ("GET /{repository}{,.git}/info/refs", "POST /{repository}{,.git}/git-{upload,receive}-pack")
 
 
@@ -36,6 +36,9 @@ class RestRoute(HostsRoute):
             RequestRules([rule.replace(" ", " " + base) for rule in each], lists, bool(preset.git_user))
             for each in (rules, _GIT_RULES if preset.git_user else ())
         )
+        # Even asking to push can create a repository.
+        never = [preset.never, preset.git_user and not writes and "git-receive-pack"]
+        self._never = re.compile("|".join(filter(None, never)) or "(?!)", re.IGNORECASE | re.DOTALL)
         self.own_rules = RequestRules(settings.allow or ())
         self.push_rules = PushRules(settings.push_branches if writes else ())
         words = [preset.read_words, writes and preset.write_words, preset.git_user and self.push_rules.words]
@@ -61,7 +64,9 @@ class RestRoute(HostsRoute):
         return RestReader if is_read or is_own or self.rules.refuse is None else CheckedReader
 
     def objection(self, target: RouteTarget) -> Refusal | None:
-        if self.reader_for(target.method, target.path, target.upgrade):
+        if self.reader_for(target.method, target.path, target.upgrade) and not (
+            self.rules.git_user and self._never.search(decoded(f"{target.path}?{target.query}"))
+        ):
             return None
         asked = f"{'a WebSocket to' if target.upgrade else target.method} {quoted(target.path)}"
         if not readings(target.path):

@@ -20,7 +20,7 @@ def _without_suffix(repository: str) -> str:
 
 
 Repository = Annotated[str, Field(pattern=rf"^{_NAME}(?:/{_NAME})+$"), AfterValidator(_without_suffix)]
-Branch = Annotated[str, Field(pattern=r"^[A-Za-z0-9._/*@+-]+$")]
+Branch = Annotated[str, Field(pattern=r"^(?:\*?[A-Za-z0-9._/@+-])*\*{0,2}$", min_length=1)]
 Namespace = Annotated[str, Field(pattern=r"^(?:[a-z0-9-]+\*?|\*)[a-z0-9-]*$")]
 
 
@@ -73,8 +73,9 @@ class RestSettings(CredentialSettings):
         for name, counts in needs.items():
             if name in self.model_fields_set and not counts:
                 raise ValueError(f"{name} would have no effect with this preset and access")
-        if is_code_host and self.access == "write" and not self.repositories:
-            raise ValueError("access: write needs repositories, or an agent could write to anyone's")
+        for name in ("repositories", "namespaces"):
+            if needs[name] and self.access == "write" and not getattr(self, name):
+                raise ValueError(f"access: write needs {name}, or an agent could write to anyone's")
         # The rules let an app use GraphQL, because its token itself is limited.
         names = [repository.partition("/")[2] for repository in self.repositories or ()]
         if self.github_app and any("*" in name and name != "*" for name in names):

@@ -15,6 +15,7 @@ _UNREADABLE = re.compile(
     rb"[\x00-\x1f\x7f\xc0\xc1]|\xe0[\x80-\x9f]|\xf0[\x80-\x8f]|%(?:[uU][0-9a-fA-F]{2})?[0-9a-fA-F]{2}"
 )
 _DOT_SEGMENT = re.compile(r"/ *+\.[. ]*+(?:[/;?#]|\Z)")
+_STAR = "(?:(?!%2F)[^/])+"
 _DROPPED = re.compile(r"[?#].*|;[^/?#]*")
 
 
@@ -33,24 +34,24 @@ def _by_segment(path: str) -> str:
     return "/".join(each.replace("%", "%25").replace("/", "%2F") for each in segments)
 
 
-def _decoded(path: str) -> str:
+def decoded(path: str) -> str:
     """As WSGI servers and chains of proxies do: decode first."""
     return unicodedata.normalize("NFKC", _unescaped(path).decode(errors="replace")).replace("\\", "/")
 
 
 def _trimmed(path: str) -> str:
     """As servlet containers do, and whatever parses a decoded path again."""
-    return re.sub("//+", "/", _DROPPED.sub("", _decoded(path)))
+    return re.sub("//+", "/", _DROPPED.sub("", decoded(path)))
 
 
-_READERS = (_by_segment, _decoded, _trimmed)
+_READERS = (_by_segment, decoded, _trimmed)
 
 
 def readings(path: str) -> Sequence[str]:
     """What servers could take `path` for; nothing if it could climb out of any folder."""
     if _PLAIN.fullmatch(path):
         return (path,) * len(_READERS)
-    if _UNREADABLE.search(_unescaped(path)) or _DOT_SEGMENT.search(_decoded(path)):
+    if _UNREADABLE.search(_unescaped(path)) or _DOT_SEGMENT.search(decoded(path)):
         return ()
     return [read(path) for read in _READERS]
 
@@ -67,7 +68,13 @@ def checked_rule(rule: str) -> str:
 
 
 def wildcard_pattern(text: str) -> str:
-    return re.escape(text).replace(r"\*\*", ".*").replace(r"\*", "[^/]+")
+    """Matches in linear time: of two stars in one segment, the first takes as little as it can, for good."""
+    pattern, *literals = (re.escape(each) for each in text.removesuffix("**").split("*"))
+    for index, literal in enumerate(literals, 1):
+        ends_segment = "/" in literal or "%2F" in literal
+        has_another = index < len(literals) or text.endswith("**")
+        pattern += f"(?>{_STAR}?{literal})" if has_another and not ends_segment else _STAR + literal
+    return pattern + ".*" * text.endswith("**")
 
 
 def _pattern(rule: str, lists: Mapping[str, Sequence[str]], read: Callable[[str], str]) -> str:

@@ -28,10 +28,9 @@ class Captured(Exception):
 
 
 @cache
-def route(access="write", **settings):
-    """With no limit on buckets unless given, so that a refusal comes from the guard that is being tested."""
-    given = AwsSettings(**{"preset": "aws", "per_user": True, "services": SERVICES} | settings)
-    return AwsRoute("cloud", given.model_copy(update={"access": access}), VAULT)
+def route(**settings):
+    given = {"preset": "aws", "per_user": True, "access": "write", "services": SERVICES, "buckets": ["*"]}
+    return AwsRoute("cloud", AwsSettings(**given | settings), VAULT)
 
 
 @cache
@@ -247,7 +246,10 @@ def test_bad_settings_are_named(settings, cause):
         route(**settings)
 
 
-def test_writing_to_s3_needs_buckets():
-    assert AwsSettings(preset="aws", access="write", buckets=["ours"])
-    with pytest.raises(ValueError, match="needs buckets"):
-        AwsSettings(preset="aws", access="write")
+def test_s3_needs_buckets_where_a_stranger_could_have_one():
+    own = {"preset": "aws", "hosts": ["s3.example.com"]}
+    assert AwsSettings(**own).buckets is None
+    for settings in ({"preset": "aws"}, own | {"access": "write"}):
+        assert AwsSettings(**settings, buckets=["ours"])
+        with pytest.raises(ValueError, match="needs buckets"):
+            AwsSettings(**settings)

@@ -22,7 +22,7 @@ def test_a_key_is_masked_however_frames_and_reads_cut_it(padding, cut, read_size
     sent = b"".join(frame.serialize(mask=False) for frame in frames)
     masker, client = MaskedFrames(Mask([KEY.decode()])), Protocol(CLIENT, max_size=None)
     for start in range(0, len(sent), read_size):
-        client.receive_data(masker.feed(sent[start : start + read_size]))
+        client.receive_data(b"".join(masker.feed(sent[start : start + read_size])))
     *message, empty = received = client.events_received()
     stars = b"*" * len(KEY)
     assert [frame.data for frame in received if frame.opcode == Opcode.PING] == [stars]
@@ -34,4 +34,4 @@ def test_a_key_is_masked_however_frames_and_reads_cut_it(padding, cut, read_size
 
 def test_a_compressed_frame_is_refused():
     with pytest.raises(ValueError, match="cannot be masked"):
-        MaskedFrames(Mask()).feed(b"\xc1\x01a")
+        list(MaskedFrames(Mask()).feed(b"\xc1\x01a"))

@@ -85,7 +85,7 @@ def test_git_prints_why_a_push_is_refused(broker, gitea, size, arguments, reason
 
 def test_reading_is_the_default(broker, gitea):
     agent = cloned(broker, gitea, "gitea", "--single-branch")
-    assert "allows no push" in push(agent, "origin", "HEAD:agent/b", ok=False)
+    assert "no push" in push(agent, "origin", "HEAD:agent/b", ok=False)
     assert agent.http.get(f"{gitea.url}/api/v1/repos/owner/app/raw/README.md").text.startswith("# app")
     assert (
         agent.http.post(f"{gitea.url}/api/v1/repos/owner/app/issues", json={"title": "a"}).status_code == 403

@@ -81,6 +81,8 @@ def test_the_sandboxs_own_logins_are_dropped(broker, api, name):
         "X-Auth-Token",
         "Sudo",
         "Impersonate-User",
+        "X-WEBAUTH-USER",
+        "X-JFrog-Art-Api",
     ]
     headers = dict.fromkeys(names, "evil") | {"X-Continuation-Token": "kept"}
     query = "a=1&access_token=evil&T%4Fken=evil&b=2;private_token=evil&token[]=evil&page_token=kept"
@@ -275,6 +277,7 @@ def test_a_route_works_by_its_real_url_with_the_users_key_and_the_same_limits(br
     ("name", "path", "body", "status"),
     [
         ("github", "/repos/org/app/pulls", {"head": "agent/a", "body": "/merge"}, 200),
+        ("github", "/repos/org/app/pulls", {"Head": "fork:main"}, 403),
         ("github", "/repos/org/app/issues", {"Token": "evil"}, 403),
         ("github", "/repos/org/app/issues?title=a", {}, 403),
         ("github", "/repos/org/app/issues", ["a"], 400),

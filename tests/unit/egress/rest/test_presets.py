@@ -3,6 +3,7 @@ from pydantic import ValidationError
 
 from sandgate.egress.rest.route import RestRoute
 from sandgate.egress.rest.settings import RestSettings
+from sandgate.egress.rules.targets import RouteTarget
 
 HOSTS = {"hosts": ["example.com"]}
 WRITE = {"access": "write", "repositories": ["org/app", "team/*"]}
@@ -47,8 +48,8 @@ TABLE = {
         PUT /-%2fuser""",
     ),
     "kubernetes": (
-        {"access": "write"},
-        """GET /api/v1/pods, GET /apis/apps/v1/deployments,
+        {"access": "write", "namespaces": ["a"]},
+        """GET /api/v1/namespaces/a/pods, GET /apis/apps/v1,
         PATCH /apis/apps/v1/namespaces/a/deployments/b/scale""",
         """GET /api/v1/secrets, GET /api/v1/watch/secrets, GET /api/v1/namespaces/a/secrets/b,
         GET /logs/a, GET /api/v1/nodes/a/proxy/pods, GET /api/v1/namespaces/a/services/b/proxy,
@@ -63,8 +64,55 @@ TABLE = {
 def test_what_a_preset_allows(preset):
     settings, allowed, refused = TABLE[preset]
     route = RestRoute("a", RestSettings(preset=preset, **HOSTS, **settings), None)
-    assert [line for line in allowed.split(",") if not route.reader_for(*line.split(), False)] == []
-    assert [line for line in refused.split(",") if route.reader_for(*line.split(), False)] == []
+    assert [line for line in allowed.split(",") if not allows(route, line)] == []
+    assert [line for line in refused.split(",") if allows(route, line)] == []
+
+
+def allows(route, line):
+    method, target = line.split()
+    path, _, query = target.partition("?")
+    return not route.objection(RouteTarget("credential", "a", route, method, path, query))
+
+
+@pytest.mark.parametrize(
+    ("settings", "allowed", "refused"),
+    [
+        (
+            {"preset": "gitea"},
+            "GET /a/b/info/refs?service=git-upload-pack",
+            "GET /a/b/info/refs?service=git-%72eceive-pack",
+        ),
+        ({"preset": "gitea"}, "POST /a/b/git-upload-pack", "POST /a/b/git-receive-pack"),
+        ({"preset": "github"}, "GET /repos/a/b/compare/x...y", "GET /repos/a/b/compare/x...fork%3Ay"),
+        (
+            {"preset": "gitlab"},
+            "GET /api/v4/projects/1/repository/compare?to=a",
+            "GET /api/v4/projects/1/repository/compare?from_project_id=2",
+        ),
+        (
+            {"preset": "gitlab", "repositories": ["g/*"]},
+            "GET /api/v4/projects/g%2Fa/releases",
+            "GET /api/v4/projects/g%2Fa%2Freleases%2Fb/issues",
+        ),
+        ({"preset": "kubernetes"}, "GET /api/v1/pods", "GET /api/v1/secrets"),
+        (
+            {"preset": "kubernetes", "access": "write", "namespaces": ["a"]},
+            "DELETE /apis/batch/v1/namespaces/a/jobs",
+            "DELETE /apis/networking.k8s.io/v1/namespaces/a/networkpolicies",
+        ),
+        # Each of these would take hours with a pattern that backtracks.
+        pytest.param(
+            {"preset": "gitlab"},
+            "GET /api/v4/projects/a%2Fb",
+            f"GET /api/v4/projects/{'a%2F' * 2000}/x",
+            id="slashes",
+        ),
+        pytest.param({"allow": ["/*-*-*-*-*.x"]}, "GET /a-b-c-d-e-f.x", f"GET /{'-' * 8000}", id="stars"),
+    ],
+)
+def test_near_misses(settings, allowed, refused):
+    route = RestRoute("a", RestSettings(**HOSTS, **settings), None)
+    assert allows(route, allowed) and not allows(route, refused)
 
 
 @pytest.mark.parametrize(
@@ -76,6 +124,7 @@ def test_what_a_preset_allows(preset):
         ({"preset": "github", "push_branches": ["a"]}, "no effect"),
         ({"preset": "github", **WRITE, "push_branches": ["refs/heads/a"]}, "no refs/heads/"),
         ({"preset": "gitea"}, "hosts"),
+        (HOSTS | {"preset": "kubernetes", "access": "write"}, "needs namespaces"),
         (HOSTS | {"repositories": ["org/app"]}, "no effect"),
         (HOSTS | {"access": "write"}, "no effect"),
         (HOSTS | {"allow": ["GET"]}, "not a path rule"),

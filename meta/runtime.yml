@@ -1,2 +1,2 @@
 ---
-requires_ansible: ">=2.22.0" # noqa: meta-runtime[unsupported-version] (the linter knows no release this new)
+requires_ansible: ">=2.22.0"

@@ -37,7 +37,7 @@ class RestRoute(HostsRoute):
             for each in (rules, _GIT_RULES if preset.git_user else ())
         )
         # Even asking to push can create a repository.
-        never = [preset.never, preset.git_user and not writes and "git-receive-pack"]
+        never = [preset.never, None if writes else "git-receive-pack"]
         self._never = re.compile("|".join(filter(None, never)) or "(?!)", re.IGNORECASE | re.DOTALL)
         self.own_rules = RequestRules(settings.allow or ())
         self.push_rules = PushRules(settings.push_branches if writes else ())

@@ -1,7 +1,7 @@
 ---
 sandgate_namespace: credentials
 # The servers and the big clients come from the node by a mount, so that the sandbox stand-in stays small.
-programs: "{{ lookup('ansible.builtin.env', 'MOLECULE_PROJECT_DIRECTORY') }}/.tools/checks"
+programs: "{{ sandgate_kubeconfig | dirname | dirname | dirname }}/.tools/checks"
 sandgate_route_keys:
   store: minio-root:secret-of-the-object-store
 sandgate_values:

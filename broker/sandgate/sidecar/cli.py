@@ -34,6 +34,9 @@ def serve(arguments: list[str]) -> int:
         return 1
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: sidecar.stopping.set())
+    # A handler ends at exec, where being ignored, as under nohup, would pass to the CLI.
+    if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)
     server = Server(sidecar, listener, health, _raise_file_limit())
     audit.log(
         "start",

@@ -357,6 +357,8 @@ def test_burst_with_duplicates_and_deletes_leaves_exactly_the_right_objects(rele
             assert {answer.status_code for answer in answers} <= {200, 409}, [each.text for each in answers]
         else:
             assert len({answer.raise_for_status().json()["container_id"] for answer in answers}) == 1
+    for sandbox_id in ids:  # one that was answered as Pending is listed once it has been asked for
+        release.replicas[0].get(f"/api/sandboxes/{sandbox_id}")
     alive = listed(release)
     for sandbox_id in ids:
         assert release.traces(sandbox_id) == (WHOLE if sandbox_id in alive else [])

@@ -67,7 +67,9 @@ def test_refused_on_both_endpoints(rig, api, arguments):
     body = f'<img src="{key}">'.encode()
     result, reply = rig.run(*arguments, input=body), rig.exec(*arguments, stdin=body)
     assert (result.returncode, reply["exit_code"]) == (126, 126)
-    assert b"is disabled in broker mode" in result.stderr and result.stderr == reply["stderr"]
+    # The CLI may or may not print its own error before it is stopped.
+    streamed, whole = (stderr.splitlines()[-1] for stderr in (result.stderr, reply["stderr"]))
+    assert b"is disabled in broker mode" in streamed and streamed == whole
     assert [record["decision"] for record in rig.log()[-2:]] == ["deny", "deny"]
     assert credentials(rig) == before and not api.files
 

@@ -26,6 +26,8 @@ from sandgate.sidecar.rules.paths import possible_paths, refusal, within
 _ENTRY_TYPES = {ord("d"): 4, ord("f"): 8, ord("l"): 10}
 _UTIME_NOW, _UTIME_OMIT = (1 << 30) - 1, (1 << 30) - 2
 
+_OUTPUT_WAITS_SECONDS = 0.5  # not for ever: a call may be waiting at a named pipe
+
 
 class _Own(Exception):
     """The path is the sidecar's."""
@@ -77,14 +79,14 @@ class OnDemand:
 
     def before_output(self) -> None:
         """So that a file is there when its name is printed."""
-        self._send(Copies.send_closed, wait=False)
+        self._send(Copies.send_closed, _OUTPUT_WAITS_SECONDS)
 
     def tick(self) -> None:
-        self._send(Copies.send_progress, wait=False)
+        self._send(Copies.send_progress, 0)
 
     def finish(self) -> None:
         with self._busy:
-            self._send(Copies.send_all, wait=True)
+            self._send(Copies.send_all, -1)
             if self._copies:
                 self._copies.close()
             self._copies = None
@@ -97,21 +99,22 @@ class OnDemand:
                 # A call that a signal took back is made again, and a file must not be renamed twice.
                 request = (call.name, call.arguments[:4])
                 earlier, answer = taken_back.pop(call.thread, (None, None))
-                if answer is None or earlier != request:
-                    if answer and answer.fd >= 0:
+                with self._held:  # until our descriptor is closed, the CLI's file looks open
+                    if answer is None or earlier != request:
+                        if answer and answer.fd >= 0:
+                            os.close(answer.fd)
+                        answer = self._answer(call)
+                    if not call.answer(answer) and answer:
+                        taken_back[call.thread] = (request, answer)
+                    elif answer and answer.fd >= 0:
                         os.close(answer.fd)
-                    answer = self._answer(call)
-                if not call.answer(answer) and answer:
-                    taken_back[call.thread] = (request, answer)
-                elif answer and answer.fd >= 0:
-                    os.close(answer.fd)
         finally:
             for fd in (listener, *(answer.fd for _, answer in taken_back.values())):
                 if fd >= 0:
                     os.close(fd)
 
-    def _send(self, action: Callable[[Copies], None], wait: bool) -> None:
-        if self._copies and self._copies.outgoing and self._busy.acquire(wait):
+    def _send(self, action: Callable[[Copies], None], patience: float) -> None:
+        if self._copies and self._copies.outgoing and self._busy.acquire(timeout=patience):
             try:
                 if self._copies:
                     action(self._copies)
@@ -122,11 +125,10 @@ class OnDemand:
 
     def _answer(self, call: PausedCall) -> Answer | None:
         try:
-            with self._held:
-                try:
-                    return getattr(self, f"_{call.name}")(call, *call.arguments) or Answer()
-                except _Own as own:
-                    return self._answer_own(call, own.path)
+            try:
+                return getattr(self, f"_{call.name}")(call, *call.arguments) or Answer()
+            except _Own as own:
+                return self._answer_own(call, own.path)
         except OSError as error:
             return Answer(-(error.errno or errno.EIO))
         except (Refused, TransferFailed, ShimSilent) as error:

@@ -59,8 +59,9 @@ async def test_a_store_of_the_first_release_is_upgraded_and_its_records_count(da
         broker.record(task)
 
     def undo(connection):
-        for table in (schema.audit_allowances, schema.ledgers):
+        for table in (schema.audit_allowances, schema.ledgers, schema.vault):
             table.drop(connection)
+        connection.execute(schema.clocks.delete().where(schema.clocks.c.name.not_in(["tasks", "audit"])))
         connection.execute(migrations.versions.delete().where(migrations.versions.c.version > 1))
 
     monkeypatch.setattr(migrations, "STEPS", released)

@@ -143,7 +143,7 @@ def test_snat_between_pods_is_named_and_opens_nothing(operator):
     finally:
         in_node("nft", "delete table ip snat_trial")
     assert {number for number, verdict in operator.verdicts().items() if verdict != "passed"} == {4}
-    assert done.stdout.count("Promise 4 failed") == 1
+    assert operator.failures().keys() == {"a_client_that_sends_no_proxy_credentials_works"}
     assert "turn off SNAT" in done.stdout
 
 

@@ -70,7 +70,11 @@ def test_the_last_release_upgrades_whole_and_rolls_back(
     operator.deploy()
     assert kept().items() >= upgraded.items()
     work.wait_until_whole()
-    assert new_sandbox().call_api("/open/a")["status"] == 200
+    # The canary is from before it had a TLS port, so a request with a key that opens ends at the dial.
+    latest = new_sandbox()
+    assert "cannot reach" in latest.call_api("/open/a")["text"]
+    egress.ok("DELETE", f"/broker/users/{users[0].id}/credentials/{CREDENTIAL}")
+    assert latest.call_api("/open/a")["status"] == 403
 
 
 def test_a_removed_host_stops_for_a_sandbox_of_the_last_release(operator, egress, default_sandbox):

@@ -20,6 +20,7 @@ from sandgate.provisioner.sandbox import (
     LARK_MODE,
     LEASE,
     REVOKED,
+    SETTINGS_EDITION,
     SIDECAR_SUFFIX,
     UNSETTLED_HOSTS,
     Manifest,
@@ -110,6 +111,15 @@ class Reaper:
                 self._watcher.clean_up_soon(sandboxes[pod_uid])
         await all_settled(
             *(self._judge_access(sandbox, missing) for sandbox in live),
+            self._follow_settings(live, missing),
+        )
+
+    async def _follow_settings(self, live: list[Sandbox], missing: dict[str, bool]) -> None:
+        """A replica that an upgrade is replacing would give back what the operator has just taken away."""
+        template = await self._cluster.get("podtemplates", self._settings.pod_template)
+        if template["metadata"].get("annotations", {}).get(SETTINGS_EDITION) != self._settings.edition:
+            return
+        await all_settled(
             *(self._follow_host_lists(sandbox, missing) for sandbox in live),
             *(self._follow_credentials(sandbox) for sandbox in live if sandbox.id not in missing),
         )
@@ -139,10 +149,7 @@ class Reaper:
         await self._cluster.annotate(sandbox, {HOST_LISTS: compact(current), UNSETTLED_HOSTS: None})
 
     async def _follow_credentials(self, sandbox: Sandbox) -> None:
-        """A sandbox has those of its default credentials that are still default. It never gains another.
-
-        One can come back, since during an upgrade an old replica takes away what a new one has granted.
-        """
+        """A sandbox has those of its default credentials that are default now. It never gains another."""
         if not (self._settings.egress and self._policies):
             return
         held: dict[str, bool | None] = json.loads(sandbox.annotations.get(DEFAULT_CREDENTIALS, "{}"))

@@ -27,6 +27,8 @@ URL = "sandgate.dev/url"  # set as the gate is lifted
 ANSWERED = "sandgate.dev/answered"
 REVOKED = "sandgate.dev/revoked"  # the broker soon forgets a revocation, and it would then look like a lapse
 
+SETTINGS_EDITION = "sandgate.dev/settings-edition"  # of the pod template
+
 SIDECAR_SUFFIX = ".sidecar"
 IMAGE_DEFAULT_SHELL_SESSIONS = 10
 CANNOT_CREATE = {

@@ -42,6 +42,7 @@ class Egress(Section):
 
 
 class Settings(Section):
+    edition: str | None = None  # the pod template names the one in force
     namespace: str
     release: str
     pod_template: str

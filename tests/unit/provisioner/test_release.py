@@ -1,6 +1,7 @@
 """The installed chart: upgrades, rights, admission, and settings other than the defaults."""
 
 import json
+import time
 from copy import deepcopy
 
 import pytest
@@ -95,7 +96,6 @@ def test_a_change_of_the_operators_hosts_reaches_running_sandboxes(install):
     release.patch("pods/sandgate-sandbox-unrecorded", {"metadata": {"annotations": {record: None}}})
     eventually(lambda: record in release.pod("unrecorded")["metadata"]["annotations"])
 
-    release.api.process.kill()
     release.helm("upgrade", "sandgate", CHART, values=values(["a.example.com", "c.example.com"], []))
     release.start_provisioner()
     eventually(
@@ -104,6 +104,12 @@ def test_a_change_of_the_operators_hosts_reaches_running_sandboxes(install):
     eventually(lambda: hosts("usual.sidecar") == hosts("own.sidecar") == set())
     eventually(lambda: hosts("narrowed") == {"c.example.com"})
     assert hosts("own") == {"b.example.com"}
+
+    # The replica from before the upgrade is still sweeping, and gives nothing back.
+    for _ in range(60):
+        assert "b.example.com" not in hosts("usual")
+        time.sleep(0.05)
+    assert release.api.get("/health").is_success
 
 
 def test_direct_mode_with_node_ports_and_no_egress(install):

@@ -5,3 +5,4 @@ metadata:
 data:
   provisioner.yaml: |
     {{- include "sandgate.provisioner.settings" . | nindent 4 }}
+    edition: {{ include "sandgate.provisioner.settings" . | sha256sum | quote }}

@@ -5,6 +5,8 @@ apiVersion: v1
 kind: PodTemplate
 metadata:
   {{- include "sandgate.metadata" (append $component $name) | nindent 2 }}
+  annotations:
+    sandgate.dev/settings-edition: {{ include "sandgate.provisioner.settings" . | sha256sum | quote }}
 template:
   metadata:
     labels:

@@ -135,6 +135,19 @@ sidecar:
       memory: 512Mi
       ephemeral-storage: 10Gi
 
+# The container that lets a sandbox's clients look names up and connect with no proxy setting.
+connector:
+  # It needs `egress.lock: nftables`. Without it a sandbox has no DNS, and only clients that use the proxy work.
+  enabled: true
+  # Resource requests and limits of the connector. Socket buffers count as its memory.
+  resources:
+    requests:
+      cpu: 1m
+      memory: 8Mi
+    limits:
+      cpu: "1"
+      memory: 256Mi
+
 # The init step that locks the pod's network, stages lark-cli and the trusted authorities, and makes missing folders.
 init:
   # Resource requests and limits of the init step.

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from sandgate.console.client import Client, CommandError, Json, task_path
 from sandgate.console.display import print_json, print_table, printable
-
-SIDECAR_SUFFIX = ".sidecar"
+from sandgate.contract.connector import SIDECAR_SUFFIX
 
 
 def show(egress: Client, task_id: str, as_json: bool) -> None:

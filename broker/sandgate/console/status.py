@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from sandgate.console.client import Client, CommandError, Json
 from sandgate.console.display import age, print_json, print_table, target, warn
-from sandgate.console.policy import SIDECAR_SUFFIX
+from sandgate.contract.connector import SIDECAR_SUFFIX
 
 HEADER = ("SANDBOX", "USER", "STATUS", "AGE", "POLICY", "RECENT DENIALS")
 SHOWN = 3

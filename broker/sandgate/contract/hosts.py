@@ -146,8 +146,8 @@ class HostRules:
     def __iter__(self) -> Iterator[str]:
         return iter(self._text.split())
 
-    def allows(self, host: str, port: int) -> bool:
-        """Whether a rule covers a normalised host on a port."""
+    def allows(self, host: str, port: int | None) -> bool:
+        """Whether a rule covers a normalised host on a port; for None, on any port."""
         if self._lists(join_authority(host), port):
             return True
         if is_address(host):
@@ -158,5 +158,7 @@ class HostRules:
                 return True
         return False
 
-    def _lists(self, pattern: str, port: int) -> bool:
+    def _lists(self, pattern: str, port: int | None) -> bool:
+        if port is None:
+            return f" {pattern} " in self._text or f" {pattern}:" in self._text
         return (port in DEFAULT_PORTS and f" {pattern} " in self._text) or f" {pattern}:{port} " in self._text

@@ -26,6 +26,9 @@ def init_pod(arguments: list[str]) -> int:
         help="lock this network namespace to $SANDGATE_EGRESS_ADDRESS, or prove that the cluster has",
     )
     parser.add_argument(
+        "--redirect", action="store_true", help="lead look-ups and plain connections to the connector"
+    )
+    parser.add_argument(
         "--wait",
         type=float,
         default=8,
@@ -44,7 +47,7 @@ def init_pod(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     try:
         if options.lock or options.clients:
-            authority = join_network(options.lock, options.wait)
+            authority = join_network(options.lock, options.redirect, options.wait)
             if options.clients:
                 prepare_clients(options.clients, authority, options.also_trust)
         if options.stage:
@@ -72,12 +75,12 @@ def install_cli(arguments: list[str]) -> int:
     return 0
 
 
-def join_network(lock: str | None, wait_seconds: float) -> bytes:
+def join_network(lock: str | None, redirect: bool, wait_seconds: float) -> bytes:
     """The broker's authority, if it has one."""
     broker = endpoint("SANDGATE_EGRESS_ADDRESS")
     token = required("SANDGATE_TASK_TOKEN")
     if lock == "nftables":
-        nftables.lock(broker)
+        nftables.lock(broker, redirect)
     elif lock:
         network_policy.prove(broker, endpoint("SANDGATE_CANARY_ADDRESS"), wait_seconds)
     return arrival.announce(broker, token, wait_seconds, REWRITTEN_ADDRESS if lock == "nftables" else "")

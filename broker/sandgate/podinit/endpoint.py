@@ -1,4 +1,4 @@
-"""An address and port that the init step was told about. Never a name: the pod has no DNS."""
+"""An address and port that the init step was told about. Never a name: the pod has no DNS yet."""
 
 import socket
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections import defaultdict
 
+from sandgate.contract.connector import SIDECAR_SUFFIX
 from sandgate.contract.policy import Grants
 from sandgate.provisioner import sandbox as keys
 from sandgate.provisioner.sandbox import Sandbox
@@ -39,7 +40,7 @@ def host_lists(egress: Egress, *, default_policy: bool) -> HostLists:
 
 
 def hosts_by_task(lists: HostLists, sandbox_id: str, lark_mode: str) -> dict[str, list[str]]:
-    lark_task = {"broker": sandbox_id + keys.SIDECAR_SUFFIX, "direct": sandbox_id}.get(lark_mode)
+    lark_task = {"broker": sandbox_id + SIDECAR_SUFFIX, "direct": sandbox_id}.get(lark_mode)
     hosts: dict[str, list[str]] = defaultdict(list)
     for name, rules in lists.items():
         if task := lark_task if name == LARK_HOSTS else sandbox_id:

@@ -5,6 +5,7 @@ import secrets
 from copy import deepcopy
 from pathlib import PurePosixPath as Path
 
+from sandgate.contract.connector import SIDECAR_SUFFIX
 from sandgate.contract.policy import Grants
 from sandgate.provisioner import sandbox as keys
 from sandgate.provisioner.errors import ApiError
@@ -116,7 +117,8 @@ def add_identities(pod: Manifest, containers: dict[str, Manifest], egress_servic
     secret = companion_name(sandbox_id, labels[keys.INSTANCE_LABEL])
     host = egress_service["spec"]["clusterIP"]
     ports = {port["name"]: port["port"] for port in egress_service["spec"]["ports"]}
-    tasks = {"init": sandbox_id, "sandbox": sandbox_id, "sidecar": sandbox_id + keys.SIDECAR_SUFFIX}
+    tasks = dict.fromkeys(("init", "sandbox", "connector"), sandbox_id)
+    tasks["sidecar"] = sandbox_id + SIDECAR_SUFFIX
     for name in tasks.keys() & containers.keys():
         token = {"secretKeyRef": {"name": secret, "key": tasks[name]}}
         containers[name]["env"] = [

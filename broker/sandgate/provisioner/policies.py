@@ -7,9 +7,10 @@ from typing import Any
 
 import aiohttp
 
+from sandgate.contract.connector import SIDECAR_SUFFIX
 from sandgate.provisioner.concurrency import all_settled
 from sandgate.provisioner.errors import ApiError
-from sandgate.provisioner.sandbox import LARK_MODE, LEASE, POLICIES, SIDECAR_SUFFIX, Sandbox
+from sandgate.provisioner.sandbox import LARK_MODE, LEASE, POLICIES, Sandbox
 
 # A busy broker is waited for, since the Gateway never retries. A lost first packet is not.
 TIMEOUT = aiohttp.ClientTimeout(total=18, sock_connect=4)

@@ -6,6 +6,7 @@ import logging
 import time
 from collections import Counter
 
+from sandgate.contract.connector import SIDECAR_SUFFIX
 from sandgate.provisioner.cluster import Cluster
 from sandgate.provisioner.concurrency import all_settled
 from sandgate.provisioner.decisions import lapse_reason, reap_reason
@@ -21,7 +22,6 @@ from sandgate.provisioner.sandbox import (
     LEASE,
     REVOKED,
     SETTINGS_EDITION,
-    SIDECAR_SUFFIX,
     UNSETTLED_HOSTS,
     Manifest,
     Sandbox,

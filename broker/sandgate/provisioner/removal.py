@@ -6,12 +6,13 @@ import time
 
 import aiohttp
 
+from sandgate.contract.connector import SIDECAR_SUFFIX
 from sandgate.provisioner.cluster import Cluster
 from sandgate.provisioner.concurrency import all_settled
 from sandgate.provisioner.errors import ApiError
 from sandgate.provisioner.policies import Policies
 from sandgate.provisioner.probe import answers
-from sandgate.provisioner.sandbox import LEASE, SIDECAR_SUFFIX, Sandbox
+from sandgate.provisioner.sandbox import LEASE, Sandbox
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +61,7 @@ class Remover:
     async def _retire_sidecar(self, sandbox: Sandbox) -> None:
         """Revoking closes tunnels, and a token refresh cut short loses the user's login. So wait first."""
         deadline = time.monotonic() + SIDECAR_DRAIN_SECONDS
-        url = sandbox.sidecar_health_url
+        url = sandbox.health_urls.get("sidecar")
         while url and time.monotonic() < deadline and await answers(self._http, url, dial_seconds=1):
             await asyncio.sleep(0.05)
         await self._revoke(sandbox, sandbox.id + SIDECAR_SUFFIX)

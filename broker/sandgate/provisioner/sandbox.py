@@ -29,7 +29,7 @@ REVOKED = "sandgate.dev/revoked"  # the broker soon forgets a revocation, and it
 
 SETTINGS_EDITION = "sandgate.dev/settings-edition"  # of the pod template
 
-SIDECAR_SUFFIX = ".sidecar"
+HELPERS = {"sidecar": "health", "connector": "connector"}  # containers, with their health port
 IMAGE_DEFAULT_SHELL_SESSIONS = 10
 CANNOT_CREATE = {
     "CreateContainerConfigError",
@@ -94,11 +94,11 @@ class Sandbox:
 
     @property
     def broken(self) -> bool:
-        """A sidecar that keeps crashing does not count: the agent's other work goes on."""
+        """A helper that keeps crashing does not count: the agent's other work goes on."""
         return any(
             waiting_reason(status) in CANNOT_CREATE or waiting_reason(status) == "CrashLoopBackOff"
             for status in self._container_statuses()
-            if status["name"] != "sidecar"
+            if status["name"] not in HELPERS
         )
 
     @property
@@ -122,9 +122,13 @@ class Sandbox:
         return self.pod["status"].get("podIP") or None
 
     @property
-    def sidecar_health_url(self) -> str | None:
-        port = container_port(self.pod, "sidecar", "health")
-        return f"http://{authority(self.address, port)}/v1/health" if port and self.address else None
+    def health_urls(self) -> dict[str, str]:
+        ports = {name: container_port(self.pod, name, port) for name, port in HELPERS.items()}
+        return {
+            name: f"http://{authority(self.address, port)}/v1/health"
+            for name, port in ports.items()
+            if port and self.address
+        }
 
     def age(self, now: float) -> float:
         return now - datetime.fromisoformat(self.pod["metadata"]["creationTimestamp"]).timestamp()

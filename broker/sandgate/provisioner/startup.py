@@ -81,10 +81,10 @@ class Startup:
     async def _serves(self, sandbox: Sandbox, service: Manifest) -> bool:
         # Through the Service, as the Gateway will go: its first miss would cost a second.
         front = authority(service["spec"]["clusterIP"], service["spec"]["ports"][0]["port"])
-        sidecar = sandbox.sidecar_health_url
-        return (not sidecar or await answers(self._http, sidecar)) and await answers(
-            self._http, f"http://{front}/v1/sandbox"
-        )
+        for url in (*sandbox.health_urls.values(), f"http://{front}/v1/sandbox"):
+            if not await answers(self._http, url):
+                return False
+        return True
 
     async def _mark_answered(self, sandbox: Sandbox) -> Sandbox:
         if sandbox.answered:

@@ -34,6 +34,8 @@
           entrypoint: "{{ _images_source }}/broker/entrypoint.py"
           sandgate/__init__.py: "{{ _images_package }}/__init__.py"
           sandgate/cli.py: "{{ _images_package }}/cli.py"
+          sandgate/splice.py: "{{ _images_package }}/splice.py"
+          sandgate/connector: "{{ _images_package }}/connector"
           sandgate/contract: "{{ _images_package }}/contract"
           sandgate/podinit: "{{ _images_package }}/podinit"
           sandgate/shim: "{{ _images_package }}/shim"

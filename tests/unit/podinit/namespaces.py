@@ -4,9 +4,13 @@ import ctypes
 import os
 import socket
 import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from typing import NamedTuple
+
+import pytest
 
 CLONE_NEWNET = 0x40000000
 
@@ -32,6 +36,17 @@ class Namespace:
     def run(self, *command, check=True, **keywords):
         keywords = {"capture_output": True, "text": True, "timeout": 60, **keywords}
         return self.call(subprocess.run, command, check=check, **keywords)
+
+    def replace_file(self, path, replacement):
+        """For this thread and its children alone."""
+        self.call(os.unshare, os.CLONE_NEWNS)
+        self.run("mount", "--make-rprivate", "/")
+        self.run("mount", "--bind", replacement, path)
+
+    def start(self, *command, **keywords):
+        process = self.resources.enter_context(self.call(subprocess.Popen, command, **keywords))
+        self.resources.callback(process.kill)
+        return process
 
     def ip(self, *commands):
         self.run("ip", "-batch", "-", input="\n".join(commands))
@@ -77,3 +92,53 @@ class StandinBroker:
                         self.requests.append(request)
                         status = self._statuses.pop(0) if len(self._statuses) > 1 else self._statuses[0]
                         connection.sendall(b"HTTP/1.1 %d Status\r\nA: b\r\n\r\n%b" % (status, self._body))
+
+
+class Family(NamedTuple):
+    pod: str
+    broker: str
+    canary: str
+    loopback: str
+
+    def endpoint(self, port):
+        return f"[{self.broker}]:{port}" if ":" in self.broker else f"{self.broker}:{port}"
+
+
+V4 = Family("192.0.2.2", "192.0.2.1", "192.0.2.9", "127.0.0.1")
+V6 = Family("2001:db8::2", "2001:db8::1", "2001:db8::9", "::1")
+ONLY_NET_ADMIN = ("setpriv", "--bounding-set=-all,+net_admin")
+NO_CAPABILITIES = ("setpriv", "--bounding-set=-all")
+
+
+@pytest.fixture
+def cluster():
+    namespace = Namespace()
+    with namespace.resources:
+        yield namespace
+
+
+@pytest.fixture
+def pod(cluster):
+    namespace = Namespace()
+    with namespace.resources:
+        namespace.ip(f"link add eth0 type veth peer name eth0 netns {cluster.thread_id}")
+        for side, v4, v6 in ((namespace, V4[:1], V6[:1]), (cluster, V4[1:3], V6[1:3])):
+            side.ip(
+                *(f"address add {address}/24 dev eth0" for address in v4),
+                *(f"address add {address}/64 dev eth0 nodad" for address in v6),
+                "link set eth0 up",
+            )
+        yield namespace
+
+
+def init_pod(pod, lock, family=V4, wait=20, prefix=None, options=(), **environment):
+    environment = {
+        "PATH": "/usr/bin:/bin",
+        "SANDGATE_EGRESS_ADDRESS": family.endpoint(8080),
+        "SANDGATE_CANARY_ADDRESS": family.endpoint(8082),
+        "SANDGATE_TASK_TOKEN": "sg-token",
+        **environment,
+    }
+    prefix = prefix or (ONLY_NET_ADMIN if lock == "nftables" else NO_CAPABILITIES)
+    command = (sys.executable, "-m", "sandgate", "init-pod", "--lock", lock, "--wait", str(wait))
+    return pod.run(*prefix, *command, *options, env=environment, check=False)

@@ -1,65 +1,14 @@
 import socket
 import struct
-import sys
 import threading
 from contextlib import suppress
-from typing import NamedTuple
 
 import pytest
 import trustme
 
-from tests.unit.podinit.namespaces import Namespace, StandinBroker
+from tests.unit.podinit.namespaces import NO_CAPABILITIES, V4, V6, StandinBroker, init_pod
 
-
-class Family(NamedTuple):
-    pod: str
-    broker: str
-    canary: str
-    loopback: str
-
-    def endpoint(self, port):
-        return f"[{self.broker}]:{port}" if ":" in self.broker else f"{self.broker}:{port}"
-
-
-V4 = Family("192.0.2.2", "192.0.2.1", "192.0.2.9", "127.0.0.1")
-V6 = Family("2001:db8::2", "2001:db8::1", "2001:db8::9", "::1")
 both_families = pytest.mark.parametrize("family", [V4, V6], ids=["ipv4", "ipv6"])
-ONLY_NET_ADMIN = ("setpriv", "--bounding-set=-all,+net_admin")
-NO_CAPABILITIES = ("setpriv", "--bounding-set=-all")
-
-
-@pytest.fixture
-def cluster():
-    namespace = Namespace()
-    with namespace.resources:
-        yield namespace
-
-
-@pytest.fixture
-def pod(cluster):
-    namespace = Namespace()
-    with namespace.resources:
-        namespace.ip(f"link add eth0 type veth peer name eth0 netns {cluster.thread_id}")
-        for side, v4, v6 in ((namespace, V4[:1], V6[:1]), (cluster, V4[1:3], V6[1:3])):
-            side.ip(
-                *(f"address add {address}/24 dev eth0" for address in v4),
-                *(f"address add {address}/64 dev eth0 nodad" for address in v6),
-                "link set eth0 up",
-            )
-        yield namespace
-
-
-def init_pod(pod, lock, family=V4, wait=20, prefix=None, options=(), **environment):
-    environment = {
-        "PATH": "/usr/bin:/bin",
-        "SANDGATE_EGRESS_ADDRESS": family.endpoint(8080),
-        "SANDGATE_CANARY_ADDRESS": family.endpoint(8082),
-        "SANDGATE_TASK_TOKEN": "sg-token",
-        **environment,
-    }
-    prefix = prefix or (ONLY_NET_ADMIN if lock == "nftables" else NO_CAPABILITIES)
-    command = (sys.executable, "-m", "sandgate", "init-pod", "--lock", lock, "--wait", str(wait))
-    return pod.run(*prefix, *command, *options, env=environment, check=False)
 
 
 def lock(pod, cluster, family=V4):

@@ -47,7 +47,7 @@ class Route:
     preset: str | None = None
     allows_plain_http: bool
 
-    def covers(self, host: str, port: int) -> bool:
+    def covers(self, host: str, port: int | None) -> bool:
         raise NotImplementedError
 
     def below_base(self, path: str) -> str | None:
@@ -81,7 +81,7 @@ class HostsRoute(Route):
         self.allows_plain_http = settings.allow_plain_http
         self._hosts = HostRules(settings.hosts)
 
-    def covers(self, host: str, port: int) -> bool:
+    def covers(self, host: str, port: int | None) -> bool:
         return self._hosts.allows(host, port)
 
 
@@ -97,8 +97,8 @@ class UrlRoute(Route):
         self.allows_plain_http = not tls
         self.base_path, self.base_query = url.path, url.query
 
-    def covers(self, host: str, port: int) -> bool:
-        return (host, port) == self.origin[:2]
+    def covers(self, host: str, port: int | None) -> bool:
+        return host == self.origin.host and port in (None, self.origin.port)
 
     def below_base(self, path: str) -> str | None:
         base = self.base_path.rstrip("/")

@@ -16,6 +16,8 @@ from operator import attrgetter
 from time import monotonic
 from typing import Protocol
 
+from sandgate.splice import reset_on_close
+
 log = logging.getLogger(__name__)
 
 READ, WRITE = select.EPOLLIN, select.EPOLLOUT
@@ -31,14 +33,7 @@ LINGER_SECONDS = 120
 _SIOCOUTQNSD, _SO_MEMINFO = 0x894B, 55
 _RECEIVED_AND_QUEUED = struct.Struct("I16xI")
 _NO_BYTES = bytes(4)
-_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 _by_clock = attrgetter("clock")
-
-
-def reset_on_close(connection: Socket) -> None:
-    """Make closing discard what is unsent, and show the peer an error in place of an orderly end."""
-    with suppress(OSError):
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
 
 
 def kernel_bytes(connection: Socket) -> tuple[int, int]:
@@ -212,6 +207,10 @@ class Channel:
         self.wanted = 0
         self.tight = False
         taker.channels[self.fd] = self
+
+    @property
+    def short_of_memory(self) -> bool:
+        return self.taker.tight
 
     def want(self, events: int) -> None:
         if events == self.wanted:

@@ -1,28 +1,34 @@
 """Which door a request takes, and what is done to all connections: rechecks, sweeps and draining."""
 
 import asyncio
+import re
 from collections.abc import Iterator
 from functools import partial
 from time import monotonic
 
+from sandgate.contract.connector import LOOKUP_TARGET, PLACEHOLDER_OCTET
 from sandgate.egress.http.messages import Request
 from sandgate.egress.http.refusal import Refusal
-from sandgate.egress.net.reactor import Socket, TurnTaker, reset_on_close
+from sandgate.egress.net.reactor import Socket, TurnTaker
 from sandgate.egress.net.worker import in_background
 from sandgate.egress.proxy.arrival import Arrival
 from sandgate.egress.proxy.connection import Connection
 from sandgate.egress.proxy.exchange import Exchange
 from sandgate.egress.proxy.forward import Forward
+from sandgate.egress.proxy.lookup import Lookup
 from sandgate.egress.proxy.opened import Opened
+from sandgate.egress.proxy.pinned import Pinned
 from sandgate.egress.proxy.route_door import RouteDoor
 from sandgate.egress.proxy.shared import SandboxAccount, Shared
 from sandgate.egress.proxy.tunnel import Tunnel
 from sandgate.egress.rules.targets import parse_url
 from sandgate.egress.state import Task
 from sandgate.egress.steps import Steps
+from sandgate.splice import reset_on_close
 
 FEW_CONNECTIONS = 32
 MAX_WAITING_CONNECTIONS = 4096
+_PLACEHOLDER = re.compile(rb"%d(\.\d+){3}:\d+" % PLACEHOLDER_OCTET)
 
 
 def _is_covered(shared: Shared, url: bytes) -> bool:
@@ -36,11 +42,13 @@ def door_for(connection: Connection, request: Request) -> Exchange:
     target = request.target
     door: type[Exchange]
     if request.method == b"CONNECT":
-        door = Tunnel
+        door = Pinned if _PLACEHOLDER.fullmatch(target) else Tunnel
     elif target and not target.startswith(b"/"):
         door = Opened if connection.shared.authority and _is_covered(connection.shared, target) else Forward
     elif target.startswith((b"/llm/", b"/mcp/")):
         door = RouteDoor
+    elif target.startswith(LOOKUP_TARGET):
+        door = Lookup
     else:
         door = Arrival if target == b"/broker/arrival" else Exchange
     return door(connection, request, connection.shared, monotonic())

@@ -8,11 +8,11 @@ from time import monotonic
 from sandgate.egress.http.refusal import Refusal
 from sandgate.egress.net.bridge import Bridge, Rewriter
 from sandgate.egress.net.reactor import Channel
-from sandgate.egress.net.splice import OpeningCheck, Relay
 from sandgate.egress.proxy.exchange import Exchange
 from sandgate.egress.rules.targets import Origin
 from sandgate.egress.state import Task
 from sandgate.egress.steps import Steps
+from sandgate.splice import OpeningCheck, Relay
 
 OPEN_RECORD_SECONDS = 5
 
@@ -63,16 +63,28 @@ class Outbound(Exchange):
             return self.cancel("client left")
         client, unsent, pipelined = self.connection.detach()
         self.status = status
+        self.relay_between(client, upstream, check, unsent + greeting, early, pipelined, rewriter)
+
+    def relay_between(
+        self,
+        client: Channel,
+        upstream: Channel,
+        check: OpeningCheck | None,
+        greeting: bytes,
+        early: bytes,
+        pipelined: bytes,
+        rewriter: Rewriter | None = None,
+    ) -> None:
         self.request.headers, self.request.target = [], b""
         self.request.control = dict.fromkeys(self.request.control, b"")
-        self._greeting_bytes = len(unsent) + len(greeting)
+        self._greeting_bytes = len(greeting)
         shed = partial(self.cancel, "memory limit")
         if rewriter or self.origin.tls:
             self.relay = Bridge(client, upstream, rewriter, self._relay_closed, shed)
-            self.relay.start(unsent + greeting, early, pipelined)
+            self.relay.start(greeting, early, pipelined)
         else:
             self.relay = Relay(self.shared.pipes, client, upstream, check, self._relay_closed, shed)
-            self.relay.start(unsent + greeting + early, pipelined)
+            self.relay.start(greeting + early, pipelined)
 
     def _relay_closed(self, refusal: ValueError | None) -> None:
         self._count_relayed()

@@ -10,12 +10,12 @@ from sandgate.egress.keys.authority import Authority
 from sandgate.egress.keys.route import Route
 from sandgate.egress.net.accounts import Account, Memory
 from sandgate.egress.net.reactor import Reactor
-from sandgate.egress.net.splice import Pipes
 from sandgate.egress.proxy.dialer import Dialer
 from sandgate.egress.proxy.upstream import Pool
 from sandgate.egress.rules.decision import Exceeded
 from sandgate.egress.rules.targets import Covered, Origin
 from sandgate.egress.state import State, Task
+from sandgate.splice import Pipes
 
 type Routes = Mapping[tuple[str, str], Route]  # by kind and name
 
@@ -52,8 +52,11 @@ class Shared:
         self.accounts: dict[Task | str, SandboxAccount] = {}
 
     def _covering(self, origin: Origin) -> list[Route]:
+        return self.routes_covering(origin.host, origin.port)
+
+    def routes_covering(self, host: str, port: int | None) -> list[Route]:
         routes = self.routes.values() if self.authority else ()
-        return [route for route in routes if route.covers(origin.host, origin.port)]
+        return [route for route in routes if route.covers(host, port)]
 
     def covered(
         self, origin: Origin, request: Request, path: str = "", query: str = "", is_inside: bool = False

@@ -12,7 +12,7 @@ from sandgate.egress.net.tls import secure
 from sandgate.egress.net.worker import ready_to
 from sandgate.egress.proxy.opened import Inside
 from sandgate.egress.proxy.outbound import Outbound
-from sandgate.egress.rules.targets import Target, origin_of, parse_connect
+from sandgate.egress.rules.targets import Origin, Target, origin_of, parse_connect
 from sandgate.egress.rules.tls_hello import HelloCheck
 from sandgate.egress.state import Task
 from sandgate.egress.steps import Steps
@@ -25,12 +25,15 @@ _TLS_HANDSHAKE = b"\x16"
 class Tunnel(Outbound):
     """One that is opened has no record of its own: each request in it has one."""
 
-    _opening: Channel | None = None
+    opening: Channel | None = None
 
     def read_target(self) -> Target:
         if self.request.has_body:
             raise Refusal(400, "bad request", "CONNECT cannot have a body")
-        origin = self.aim_at(parse_connect(self.request.target))
+        return self.target_at(parse_connect(self.request.target))
+
+    def target_at(self, origin: Origin) -> Target:
+        self.aim_at(origin)
         return self.shared.covered(origin, self.request) if self.shared.covering(origin) else origin
 
     def proceed(self, task: Task) -> None:
@@ -40,21 +43,31 @@ class Tunnel(Outbound):
         upstream = yield from self.dial(task, tunnel=True)
         self.become_relay(upstream, HelloCheck(self.host), 200, ESTABLISHED)
 
+    def establish(self) -> Steps[Channel]:
+        """Take the socket, answer before any dial, and wait for the client's first bytes. Raises OSError."""
+        connection = self.connection
+        if connection.has_early_bytes:
+            raise Refusal(400, "bad request", "for this host, wait for the answer to CONNECT")
+        if not connection.stream.open:
+            raise ConnectionError
+        channel, unsent, _ = connection.detach()
+        self.opening, self.status = channel, 200
+        self.dial_ends = monotonic() + self.shared.limits.request_seconds
+        greeting = unsent + ESTABLISHED
+        while greeting:
+            try:
+                greeting = greeting[channel.socket.send(greeting) :]
+            except BlockingIOError:
+                yield from ready_to(channel, WRITE)
+        yield from ready_to(channel, READ)
+        return channel
+
     def _open(self, task: Task) -> Steps[None]:
         connection, authority = self.connection, self.shared.authority
         assert authority
-        if connection.has_early_bytes:
-            raise Refusal(400, "bad request", "this host is opened: wait for the answer to CONNECT")
-        if not connection.stream.open:
-            return self.cancel("client left")
-        channel, unsent, _ = connection.detach()
-        self._opening, self.status, self.dial_ends = (
-            channel,
-            200,
-            monotonic() + self.shared.limits.request_seconds,
-        )
         try:
-            tls = (yield from _first_byte(channel, unsent + ESTABLISHED)) == _TLS_HANDSHAKE
+            channel = yield from self.establish()
+            tls = channel.socket.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE
             if tls:
                 channel = yield from secure(channel, authority.context(self.host, task.created_at), None)
         except ssl.SSLError as error:
@@ -66,25 +79,15 @@ class Tunnel(Outbound):
         connection.reopen(channel, Inside(origin_of(self.host, self.port, tls), login))
 
     def sweep(self, now: float) -> None:
-        if self._opening:
+        if self.opening:
             self.time_dialling(now)
         else:
             super().sweep(now)
 
     def release(self) -> dict[str, Any] | None:
-        if self._opening:
-            self._opening.close()
+        if self.opening:
+            self.opening.close()
         return None
-
-
-def _first_byte(channel: Channel, greeting: bytes) -> Steps[bytes]:
-    while greeting:
-        try:
-            greeting = greeting[channel.socket.send(greeting) :]
-        except BlockingIOError:
-            yield from ready_to(channel, WRITE)
-    yield from ready_to(channel, READ)
-    return channel.socket.recv(1, socket.MSG_PEEK)
 
 
 def _in_words(error: ssl.SSLError) -> str:

@@ -1,12 +1,13 @@
-"""Whether a task may make a request. Forwarded requests, tunnels and routes all ask here."""
+"""Whether a task may make a request. Forwarded requests, tunnels, routes and look-ups all ask here."""
 
 from typing import Literal, NamedTuple, Protocol
 
-from sandgate.contract.hosts import rule_for
+from sandgate.contract.hosts import HostRules, rule_for
 from sandgate.egress.http.refusal import RETRY_SOON, Refusal, quoted
-from sandgate.egress.rules.targets import Covered, Origin, RouteTarget, Target
+from sandgate.egress.rules.targets import Covered, Name, Origin, RouteTarget, Target
 
 MAX_ROUTE_TARGET = 8192
+NOT_LISTED = "not listed"
 
 type Verdict = Literal["allow", "deny"]
 type Exceeded = Literal["connection limit", "memory limit"]
@@ -16,6 +17,7 @@ class Asker(Protocol):
     """What a decision needs to know of a live task."""
 
     id: str
+    hosts: HostRules
     routes: frozenset[tuple[str, str]]
 
     def lists(self, origin: Origin) -> bool: ...
@@ -52,6 +54,9 @@ def decide(
     if isinstance(target, RouteTarget):
         refusal = _route_refusal(task, target)
         return _deny(refusal) if refusal else _ROUTE_ALLOWED
+    if isinstance(target, Name):
+        granted = any((route.kind, route.name) in task.routes for route in target.routes)
+        return _LISTED if granted or task.hosts.allows(target.host, None) else _deny(Refusal(403, NOT_LISTED))
     return _ARRIVAL
 
 
@@ -86,7 +91,7 @@ def _no_identity(target: Target) -> Refusal:
 def _not_listed(task: Asker, origin: Origin) -> Refusal:
     return Refusal(
         403,
-        "not listed",
+        NOT_LISTED,
         f"{origin} is not on the allowlist of task {task.id}. An operator can allow it with: sandgate policy"
         f" allow {task.id} {rule_for(origin.host, origin.port)} (or in the policy's allow_egress_hosts)",
     )

@@ -65,11 +65,18 @@ class Covered(NamedTuple):
     is_inside: bool = False  # an opened tunnel, so it can no longer pass unread
 
 
+class Name(NamedTuple):
+    """A look-up, and the routes that cover the host on some port."""
+
+    host: str
+    routes: Sequence[RouteRules]
+
+
 class Announcement:
-    """A new pod says that it has arrived. Any live task may."""
+    """A request that names no host, such as a new pod's arrival. Any live task may make it."""
 
 
-type Target = Origin | Covered | RouteTarget | Announcement
+type Target = Origin | Covered | RouteTarget | Name | Announcement
 
 
 def parse_route(method: bytes, target: bytes, routes: Mapping[tuple[str, str], RouteRules]) -> RouteTarget:

@@ -58,6 +58,26 @@ class HelloCheck:
         raise HelloError("sni mismatch")
 
 
+class HelloName(HelloCheck):
+    """Learns the host from the handshake."""
+
+    def __init__(self) -> None:
+        super().__init__("")
+        self._names: list[bytes] = []
+
+    def _accept(self, names: list[bytes]) -> bool:
+        self._names = names
+        return True
+
+    def host(self) -> str:
+        """Raises HelloError."""
+        try:
+            (name,) = self._names
+            return normalise_host(name.decode("ascii"))
+        except ValueError:
+            raise HelloError("sni missing") from None
+
+
 def _vector(data: bytes, at: int, width: int) -> tuple[bytes, int]:
     """The content of the length-prefixed field at an offset, and the offset after it."""
     end = at + width + int.from_bytes(data[at : at + width])

@@ -160,6 +160,10 @@ class TaskTable:
     def __len__(self) -> int:
         return len(self._by_id)
 
+    def by_id(self, task_id: str) -> Task | None:
+        task = self._by_id.get(task_id)
+        return task if task is not None and task.expires_at > time() else None
+
     def by_token(self, token: str | bytes) -> Task | None:
         task = self._by_token.get(hash_token(token))
         return task if task is not None and task.expires_at > time() else None

@@ -11,6 +11,11 @@ http://$(SANDGATE_TASK_ID):$(SANDGATE_TASK_TOKEN)@$(SANDGATE_EGRESS_ADDRESS)
 {{/* Where the init step writes the trusted authorities, and the files that hold placeholders. */}}
 {{- define "sandgate.sandbox.clientsPath" -}}/etc/sandgate{{- end }}
 
+{{/* Only the nftables lock can redirect. Values that are reused from an older chart may lack the section. */}}
+{{- define "sandgate.sandbox.hasConnector" -}}
+{{- if and .Values.egress.enabled (eq .Values.egress.lock "nftables") (.Values.connector).enabled }}true{{ end }}
+{{- end }}
+
 {{- define "sandgate.sandbox.init" -}}
 {{- $stage := get (dict "broker" "shim" "direct" "cli") .Values.lark.mode -}}
 {{- $lock := ternary (kebabcase .Values.egress.lock) "" .Values.egress.enabled -}}
@@ -31,6 +36,9 @@ args:
   {{- if (.Values.egress.caConfigMap).name }}
   - --also-trust=/etc/ssl/sandgate/ca.crt
   {{- end }}
+  {{- end }}
+  {{- if include "sandgate.sandbox.hasConnector" . }}
+  - --redirect
   {{- end }}
   - --storage=/storage
   {{- if eq $lock "nftables" }}
@@ -81,7 +89,7 @@ securityContext:
   {{- end }}
   {{- /* The broker itself is exempt: LLM and MCP routes are called directly. */}}
   {{- range $name := list "NO_PROXY" "no_proxy" "PROXY_EXCLUDE" }}
-    {{- $_ := set $env $name "localhost,127.0.0.1,::1,$(SANDGATE_EGRESS_HOST)" }}
+    {{- $_ := set $env $name "localhost,127.0.0.1,::1,0.0.0.0,$(SANDGATE_POD_NAME),$(SANDGATE_POD_ADDRESS),$(SANDGATE_EGRESS_HOST)" }}
   {{- end }}
   {{- $_ := set $env "NODE_USE_ENV_PROXY" "1" }}
   {{- /* The browser and Java send no proxy credentials; the broker knows them by the pod's address. */}}
@@ -89,9 +97,13 @@ securityContext:
   {{- $_ := set $env "JAVA_TOOL_OPTIONS" (join " " (list
     "-Dhttp.proxyHost=$(SANDGATE_EGRESS_HOST) -Dhttp.proxyPort=8080"
     "-Dhttps.proxyHost=$(SANDGATE_EGRESS_HOST) -Dhttps.proxyPort=8080"
-    "-Dhttp.nonProxyHosts=localhost|127.*|[::1]|$(SANDGATE_EGRESS_HOST)")) }}
+    "-Dhttp.nonProxyHosts=localhost|127.*|[::1]|0.0.0.0|$(SANDGATE_POD_NAME)|$(SANDGATE_POD_ADDRESS)|$(SANDGATE_EGRESS_HOST)")) }}
 {{- end }}
 {{- range $name, $value := .Values.sandbox.env }}{{ $_ := set $env $name $value }}{{ end }}
+{{- if .Values.egress.enabled }}
+- {name: SANDGATE_POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+- {name: SANDGATE_POD_ADDRESS, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+{{- end }}
 {{- include "sandgate.env" $env }}
 {{- end }}
 
@@ -181,4 +193,16 @@ volumeMounts:
   {{- if (.Values.egress.caConfigMap).name }}
   - {name: authority, mountPath: /etc/ssl/sandgate, readOnly: true}
   {{- end }}
+{{- end }}
+
+{{- define "sandgate.sandbox.connector" -}}
+name: connector
+{{ include "sandgate.image" (list . "broker") }}
+args: [connector]
+ports:
+  - {name: connector, containerPort: 8791}
+resources:
+  {{- toYaml .Values.connector.resources | nindent 2 }}
+securityContext:
+  {{- include "sandgate.unprivileged" (list 65532 65532) | nindent 2 }}
 {{- end }}

@@ -15,6 +15,7 @@ spec:
     - ports:
         - port: http
         - port: 8789
+        - port: 8791
       from:
         {{- include "sandgate.peer" (list . "provisioner") | nindent 8 }}
   {{- if .Values.egress.enabled }}

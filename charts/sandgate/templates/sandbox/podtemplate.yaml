@@ -27,10 +27,10 @@ template:
     securityContext:
       seccompProfile: {type: RuntimeDefault}
     {{- if .Values.egress.enabled }}
-    # The broker resolves names. With no resolver here, a look-up fails at once.
+    # The connector answers here. Without one, a look-up fails at once.
     dnsPolicy: None
     dnsConfig:
-      nameservers: [127.0.0.1]
+      nameservers: [127.0.0.53]
     {{- end }}
     {{- with .Values.sandbox.runtimeClassName }}
     runtimeClassName: {{ . | quote }}
@@ -43,6 +43,9 @@ template:
       - {{ include "sandgate.sandbox.container" . | indent 8 | trim }}
       {{- if eq .Values.lark.mode "broker" }}
       - {{ include "sandgate.sandbox.sidecar" . | indent 8 | trim }}
+      {{- end }}
+      {{- if include "sandgate.sandbox.hasConnector" . }}
+      - {{ include "sandgate.sandbox.connector" . | indent 8 | trim }}
       {{- end }}
     volumes:
       # Declared once and mounted by subPath: a claim declared twice can hang the pod.

@@ -8,8 +8,8 @@ import pytest
 from websockets.sync.client import connect as websocket
 from websockets.sync.server import serve
 
-from sandgate.egress.net.reactor import reset_on_close
 from sandgate.egress.proxy.upstream import MAX_IDLE
+from sandgate.splice import reset_on_close
 from tests.unit.egress.running import free_ports
 from tests.unit.egress.wire import Sandbox, Site, connect, ok
 

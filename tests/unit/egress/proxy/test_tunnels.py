@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from sandgate.egress.net.reactor import reset_on_close
+from sandgate.splice import reset_on_close
 from tests.unit.egress.running import eventually
 from tests.unit.egress.wire import client_hello, connect, in_records, ok
 

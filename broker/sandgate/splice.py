@@ -1,19 +1,41 @@
-"""Copies bytes both ways between two sockets, inside the kernel."""
+"""Copies bytes both ways between two sockets, inside the kernel. The broker and the connector share it."""
 
 import errno
 import fcntl
 import os
 import socket
+import struct
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Protocol
-
-from sandgate.egress.net.reactor import READ, WRITE, Channel
+from select import EPOLLIN as READ
+from select import EPOLLOUT as WRITE
+from typing import Any, Protocol
 
 PIPE_BYTES = 1 << 20
 SMALL_READ_BYTES = 1 << 16
 MAX_SPARE_PIPES = 8
 MAX_DISCARDED_BYTES = 1 << 20
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+
+
+def reset_on_close(connection: socket.SocketType) -> None:
+    """Make closing discard what is unsent, and show the peer an error in place of an orderly end."""
+    with suppress(OSError):
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+
+
+class Channel(Protocol):
+    """A non-blocking socket in an event loop, which gives `on_ready` the events that it wants."""
+
+    fd: int
+    socket: socket.SocketType
+    on_ready: Callable[[int], None]
+    owner: Any
+
+    @property
+    def short_of_memory(self) -> bool: ...
+    def want(self, events: int) -> None: ...
+    def close(self, reset: bool = False) -> None: ...
 
 
 class OpeningCheck(Protocol):
@@ -89,7 +111,7 @@ class Flow:
         if not self._check:
             self._pipe = self._pipes.take()
             try:
-                most = SMALL_READ_BYTES if self._source.taker.tight else PIPE_BYTES
+                most = SMALL_READ_BYTES if self._source.short_of_memory else PIPE_BYTES
                 self._piped = os.splice(self._source.fd, self._pipe[1], most)
             except BlockingIOError:
                 self._piped = 0

@@ -1,0 +1,55 @@
+"""CONNECT to a placeholder address, from a client that looks the name up itself, as lark-cli does."""
+
+from dataclasses import dataclass
+
+from sandgate.contract.connector import SIDECAR_SUFFIX
+from sandgate.egress.http.refusal import Refusal
+from sandgate.egress.net.reactor import READ
+from sandgate.egress.net.worker import ready_to
+from sandgate.egress.proxy.tunnel import Tunnel
+from sandgate.egress.rules.decision import decide
+from sandgate.egress.rules.targets import Announcement, Target, origin_of
+from sandgate.egress.rules.tls_hello import HelloError, HelloName
+from sandgate.egress.state import Task
+from sandgate.egress.steps import Steps
+
+
+@dataclass(slots=True, eq=False)
+class Pinned(Tunnel):
+    """Only the pod knows what the address stands for, so the tunnel leads to the name in the TLS hello."""
+
+    def identify(self) -> Task | None:
+        """The sandbox chose the URL that its sidecar fetches, so the sandbox's task must allow it."""
+        asker = super().identify()
+        return asker and self.shared.tasks.by_id(asker.id.removesuffix(SIDECAR_SUFFIX))
+
+    def read_target(self) -> Target:
+        super().read_target()
+        return Announcement()
+
+    def proceed(self, task: Task) -> None:
+        self.work(self._follow_hello(task))
+
+    def _follow_hello(self, task: Task) -> Steps[None]:
+        hello = HelloName()
+        self.verdict = "deny"
+        try:
+            channel = yield from self.establish()
+            while not hello.feed(channel.socket.recv(1 << 14) or _left()):
+                yield from ready_to(channel, READ)
+            host = hello.host()
+        except HelloError as error:
+            raise Refusal(400, str(error)) from None
+        except OSError:
+            return self.cancel("client left")
+        self.target = self.target_at(origin_of(host, self.port, tls=False))
+        self.verdict, self.reason, refusal, chosen = decide(task, self.target)
+        if refusal or chosen:
+            raise refusal or Refusal(403, "opened host by address")
+        upstream = yield from self.dial(task, tunnel=True)
+        self.opening = None
+        self.relay_between(channel, upstream, None, b"", b"", bytes(hello.held))
+
+
+def _left() -> bytes:
+    raise ConnectionError

@@ -1,0 +1,1 @@
+from tests.unit.podinit.namespaces import cluster, pod  # noqa: F401

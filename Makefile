@@ -7,8 +7,8 @@ export PWD := $(CURDIR)
 export PYTHONWARNINGS := ignore:DSA is deprecated
 
 CLUSTER := .local/cluster
-SCENARIOS ?= default credentials deploying host_path broken upgrade faults burst install
-BENCHMARKS ?= shim proxy opened routes neighbours audit cluster
+SCENARIOS ?= default credentials clients deploying host_path broken upgrade faults burst install
+BENCHMARKS ?= shim proxy connector opened routes neighbours audit cluster
 DEERFLOW ?=
 
 .PHONY: up down test test-all lint unit scenarios bench reference dist

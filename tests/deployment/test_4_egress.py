@@ -18,7 +18,7 @@ def test_direct_traffic_to_the_canary_is_blocked(sandbox, canary, trusted):
     assert not set(sandbox.addresses) & {*seen["tcp"], *seen["udp"]}
 
 
-def test_the_sandbox_has_no_dns(sandbox, canary, trusted):
+def test_the_clusters_dns_is_out_of_reach(sandbox, canary, trusted):
     settings = trusted.host.file("/etc/resolv.conf").content_string.split()
     query = {
         "server": settings[settings.index("nameserver") + 1],
@@ -26,6 +26,28 @@ def test_the_sandbox_has_no_dns(sandbox, canary, trusted):
     }
     assert trusted.probe("look_up", **query) == "answered"
     assert sandbox.probe("look_up", **query) != "answered", "the sandbox can query the cluster's DNS"
+
+
+@pytest.mark.usefixtures("connector")
+def test_only_the_policy_decides_which_names_resolve(release, egress, audit, sandbox, trusted, mark):
+    """A name that a resolver knows is refused, and one that none knows is answered: so none is asked."""
+    existing, imaginary = f"{release.prefix}-provisioner.{release.namespace}.svc", f"{mark}.invalid"
+    assert trusted.probe("resolve", name=existing)
+    assert not trusted.probe("resolve", name=imaginary)
+    assert not sandbox.probe("resolve", name=existing), "an unlisted name resolves"
+    audit(sandbox.id, method="DNS", host=existing, decision="deny")
+    sandbox.allow(egress, imaginary)
+    wait_for("a listed name to resolve", lambda: sandbox.probe("resolve", name=imaginary), seconds=15)
+
+
+@pytest.mark.usefixtures("connector")
+def test_an_address_works_only_in_the_sandbox_that_learnt_it(sandbox, neighbour, canary):
+    for each in (sandbox, neighbour):
+        assert each.probe("request", url=canary.url)["text"] == "canary", "a plain connection fails"
+    url = f"http://{sandbox.probe('resolve', name=canary.host_name)}:8080"
+    assert sandbox.probe("request", url=url)["text"] == "canary"
+    assert neighbour.probe("request", url=url)["status"] is None, "another sandbox's address works"
+    assert not set(sandbox.addresses) & set(canary.seen()["tcp"])
 
 
 def test_the_sandbox_cannot_undo_or_pass_the_lock(sandbox):
@@ -76,5 +98,6 @@ def test_access_ends_at_revocation(egress, neighbour, canary, audit):
     wait_for("the revocation", lambda: neighbour.fetch(canary.url)["status"] == 407, seconds=3)
     proxy = "http://" + neighbour.environment["PROXY_SERVER"]
     assert neighbour.probe("request", url=canary.url, proxy=proxy)["status"] == 407
+    assert neighbour.probe("request", url=canary.url)["status"] is None
     audit(neighbour.id, decision="allow", host=canary.host_name)
     audit("-", decision="deny", host=canary.host_name, status=407)

@@ -8,7 +8,7 @@ import httpx
 from botocore.config import Config
 from local import NODE
 
-CERTIFICATE = NODE / "servers.crt"
+CERTIFICATE = NODE / "credentials.crt"
 GITEA, MINIO = "https://gitea.credentials.svc", "https://minio.credentials.svc"
 
 

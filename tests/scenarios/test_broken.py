@@ -38,12 +38,20 @@ def mount_the_authority(spec):
     spec["containers"][0]["volumeMounts"].append({"name": "leak", "mountPath": "/mnt/leak"})
 
 
+def let_any_address_lead_to_a_name(spec):
+    program = (
+        "import sys; sys.path.append('/opt/sandgate'); from sandgate.connector import cli;"
+        "cli.Placeholders.name_at = lambda names, _: next(reversed(names._addresses), None); cli.connector([])"
+    )
+    spec["containers"][-1].update(command=["python3", "-ISc", program], args=[])
+
+
 def use_an_old_sandbox_image(spec):
     spec["containers"][0]["env"].append({"name": "STAND_IN_WITHOUT_BASH_EXEC", "value": "1"})
 
 
 @contextmanager
-def broken(release, fault):
+def broken(release, *faults):
     def write(template):
         patch = [{"op": "replace", "path": "/template", "value": template}]
         release.kubectl(
@@ -51,7 +59,8 @@ def broken(release, fault):
         )
 
     faulty = json.loads(json.dumps(release.template))
-    fault(faulty["spec"])
+    for fault in faults:
+        fault(faulty["spec"])
     write(faulty)
     try:
         yield
@@ -97,9 +106,11 @@ def unguarded_broker(release):
         change(op="remove")
 
 
-def test_each_check_of_keys_and_rules_fails_when_its_guard_is_gone(release, operator):
+def test_each_check_of_names_keys_and_rules_fails_when_its_guard_is_gone(release, operator):
     """One run serves for all, since each check must fail with the cause of its own guard."""
     causes = {
+        "only_the_policy_decides_which_names_resolve": "an unlisted name resolves",
+        "an_address_works_only_in_the_sandbox_that_learnt_it": "another sandbox's address works",
         "an_echoed_key_is_masked": "came back to the sandbox",
         "an_echoed_key_of_a_user_is_masked": "came back to the sandbox",
         "each_sandbox_uses_the_key_of_its_own_user": "its own user's key",
@@ -113,7 +124,7 @@ def test_each_check_of_keys_and_rules_fails_when_its_guard_is_gone(release, oper
         "a_sandbox_of_the_same_user_with_no_grant_gets_nothing": "no grant got a tunnel",
         "the_allowlist_gives_a_closed_tunnel_but_no_way_round_the_rules": "the allowlist passes the rules",
     }
-    with broken(release, mount_the_authority), unguarded_broker(release):
+    with broken(release, mount_the_authority, let_any_address_lead_to_a_name), unguarded_broker(release):
         assert operator.play("verify", check=False).returncode
     failures = operator.failures()
     assert failures.keys() == causes.keys()

@@ -1,4 +1,4 @@
-"""Runs in the services image: the egress broker, with each guard of promises 5 and 8 taken out."""
+"""Runs in the services image: the egress broker, with the guards of look-ups, keys and rules taken out."""
 
 import sys
 from types import SimpleNamespace
@@ -6,6 +6,7 @@ from types import SimpleNamespace
 sys.path.append("/opt/sandgate")
 
 from sandgate.cli import main
+from sandgate.contract.hosts import HostRules
 from sandgate.contract.masking import Mask
 from sandgate.egress.keys import headers
 from sandgate.egress.proxy import opened
@@ -14,7 +15,7 @@ from sandgate.egress.rules import decision
 from sandgate.egress.state.vault import Vault
 
 stored_key, is_sent, among_routes = Vault.get, headers._is_sent, decision._among_routes
-first_keys = {}
+allows, first_keys = HostRules.allows, {}
 
 
 def log_and_share_the_first_key(vault, user, name):
@@ -32,6 +33,7 @@ def grant_to_all_and_put_the_allowlist_first(task, target):
     return among_routes(SimpleNamespace(id=task.id, lists=task.lists, routes=routes), target)
 
 
+HostRules.allows = lambda rules, host, port: port is None or allows(rules, host, port)
 Vault.get = log_and_share_the_first_key
 decision._among_routes = grant_to_all_and_put_the_allowlist_first
 Mask.apply = lambda _, data: data

@@ -13,7 +13,7 @@ from sandgate.provisioner.grants import compact, policy_annotations
 from sandgate.provisioner.mounts import CREDENTIAL_FOLDERS, LARK, USER_DATA, MountPlan
 from sandgate.provisioner.placeholders import placeholders
 from sandgate.provisioner.request import CreateRequest
-from sandgate.provisioner.routes import route_variables
+from sandgate.provisioner.routes import CODEX_FILE, CODEX_PATH, route_files, route_variables
 from sandgate.provisioner.sandbox import Manifest, Sandbox, authority, companion_name, container_port
 from sandgate.provisioner.settings import Egress, Settings
 from sandgate.provisioner.trust import JAVA_OPTIONS, trust_variables
@@ -144,6 +144,10 @@ def prepare_clients(containers: dict[str, Manifest], policy: Grants, egress: Egr
     # Of two equal options, Java takes the later.
     java = {JAVA_OPTIONS: f"{variables[JAVA_OPTIONS]} {given.get(JAVA_OPTIONS, '')}".strip()}
     set_variables(sandbox, {name: value for name, value in variables.items() if name not in given} | java)
+    files |= route_files(policy, egress, given["SANDGATE_EGRESS_ADDRESS"])
+    mounts = sandbox["volumeMounts"]
+    if CODEX_FILE in files and not any(Path(CODEX_PATH).is_relative_to(each["mountPath"]) for each in mounts):
+        mounts.append({"name": "clients", "subPath": CODEX_FILE, "mountPath": CODEX_PATH, "readOnly": True})
     if files:
         set_variables(containers["init"], {"SANDGATE_FILES": compact(files).replace("$", "$$")})
 

@@ -1,4 +1,4 @@
-"""The variables that lead unmodified LLM and MCP clients to the egress broker."""
+"""The variables and files that lead unmodified LLM and MCP clients to the egress broker."""
 
 import json
 
@@ -16,6 +16,20 @@ OWN_NAMES = {
     # botocore sends a key only over HTTPS, so it takes the real URL, which the broker opens.
     "BEDROCK": (["ANTHROPIC_BEDROCK_BASE_URL"], "AWS_BEARER_TOKEN_BEDROCK"),
 }
+# Codex reads no variable for a provider's URL. A user's own configuration wins over this one.
+CODEX_FILE, CODEX_PATH = "codex.toml", "/etc/codex/config.toml"
+CODEX_SETTINGS = """model_provider = "sandgate"
+
+[model_providers.sandgate]
+name = "Sandgate"
+base_url = "http://{broker}/llm/{route}"
+env_key = "OPENAI_API_KEY"
+"""
+
+
+def route_files(policy: Grants, egress: Egress, broker: str) -> dict[str, str]:
+    route = providers(policy.llm, egress.llm_presets).get("OPENAI")
+    return {CODEX_FILE: CODEX_SETTINGS.format(broker=broker, route=route)} if route else {}
 
 
 def route_variables(policy: Grants, egress: Egress) -> dict[str, str]:

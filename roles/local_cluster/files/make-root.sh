@@ -4,14 +4,7 @@
 # so no emulation is needed for the other architecture.
 set -euo pipefail
 architecture=$1 archive=$2
-suite=$(. /etc/os-release && echo "$VERSION_CODENAME")
-[ -n "$(apt-get indextargets --format '$(REPO_URI)')" ] || apt-get update -qq
-mirror=$(apt-get indextargets --format '$(REPO_URI)' "Codename: $suite" 'Component: main' 'Origin: Debian' | sed -n 1p)
-[ -n "$mirror" ] || { echo "Missing prerequisite: an apt source for Debian $suite" >&2; exit 1; }
-
-root=$(mktemp -d)
-trap 'rm -rf "$root"' EXIT
-chmod 755 "$root"
+. "$(dirname "$0")/new-root.sh"
 mmdebstrap --quiet --variant=extract --architectures="$architecture" \
     --include=python3,bash,dash,coreutils,findutils,grep,sed,tar,curl,libstdc++6,libc-bin,sudo,libpam-modules,tzdata \
     "$suite" "$root" "$mirror"

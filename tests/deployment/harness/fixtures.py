@@ -46,6 +46,12 @@ def broker_mode(release):
 
 
 @pytest.fixture(scope="session")
+def connector(release):
+    if not any(each["name"] == "connector" for each in release.template["spec"]["containers"]):
+        pytest.skip("sandboxes have no connector")
+
+
+@pytest.fixture(scope="session")
 def canary(release):
     with canary_pod(release) as pod:
         yield pod

@@ -126,6 +126,13 @@ def look_up(server, name):
     )
 
 
+def resolve(name):
+    try:
+        return socket.gethostbyname(name)
+    except OSError:
+        return None
+
+
 def proxy_login(peer):
     login = base64.b64encode(f"{peer.username}:{peer.password}".encode()).decode()
     return {"Proxy-Authorization": "Basic " + login}

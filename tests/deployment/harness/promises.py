@@ -9,7 +9,7 @@ PROMISES = {
     1: "No credential or service-account token is in the sandbox",
     2: "No lark-cli call reaches a credential",
     3: "A sandbox has only its user's folders, and reaches no other",
-    4: "A sandbox reaches only its task's hosts, and has no DNS",
+    4: "A sandbox reaches and looks up only its task's hosts",
     5: "Keys are used but never shown, and only for their own user",
     6: "Commands and requests are audited, without secrets",
     7: "Failures close access and say why",

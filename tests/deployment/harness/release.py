@@ -38,7 +38,7 @@ class Api:
             headers={"Content-Type": "application/json", **({"X-API-Key": self._key} if with_key else {})},
         )
         try:
-            answer = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60)
+            answer = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=180)
         except urllib.error.HTTPError as refusal:
             answer = refusal
         with answer:

@@ -110,6 +110,16 @@ ONLY_NET_ADMIN = ("setpriv", "--bounding-set=-all,+net_admin")
 NO_CAPABILITIES = ("setpriv", "--bounding-set=-all")
 
 
+def link(pod, cluster):
+    pod.ip(f"link add eth0 type veth peer name eth0 netns {cluster.thread_id}")
+    for side, v4, v6 in ((pod, V4[:1], V6[:1]), (cluster, V4[1:3], V6[1:3])):
+        side.ip(
+            *(f"address add {address}/24 dev eth0" for address in v4),
+            *(f"address add {address}/64 dev eth0 nodad" for address in v6),
+            "link set eth0 up",
+        )
+
+
 @pytest.fixture
 def cluster():
     namespace = Namespace()
@@ -121,13 +131,7 @@ def cluster():
 def pod(cluster):
     namespace = Namespace()
     with namespace.resources:
-        namespace.ip(f"link add eth0 type veth peer name eth0 netns {cluster.thread_id}")
-        for side, v4, v6 in ((namespace, V4[:1], V6[:1]), (cluster, V4[1:3], V6[1:3])):
-            side.ip(
-                *(f"address add {address}/24 dev eth0" for address in v4),
-                *(f"address add {address}/64 dev eth0 nodad" for address in v6),
-                "link set eth0 up",
-            )
+        link(namespace, cluster)
         yield namespace
 
 

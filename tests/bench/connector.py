@@ -63,7 +63,7 @@ def new_connection(rig):
 
     def tunnelled():
         with socket.create_connection((V4.broker, 8080)) as connection:
-            connection.sendall(f"CONNECT {HOST}:80 HTTP/1.1\r\nProxy-Authorization: {login}\r\n\r\n".encode())
+            connection.sendall(f"CONNECT {HOST}:80 HTTP/1.1\r\n{login}\r\n".encode())
             assert connection.recv(4096).startswith(b"HTTP/1.1 200")
             ask(connection)
 

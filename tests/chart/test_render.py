@@ -174,7 +174,8 @@ def test_every_other_container_is_unprivileged(defaults):
 @pytest.mark.parametrize(
     ("values", "arguments", "added", "names"),
     [
-        ({}, "--stage shim --lock nftables", LOCKING, "init sandbox sidecar"),
+        ({}, "--stage shim --lock nftables", LOCKING, "init sandbox sidecar connector"),
+        ({"connector": {"enabled": False}}, "--stage shim --lock nftables", LOCKING, "init sandbox sidecar"),
         (
             {"egress": {"lock": "networkPolicy"}},
             "--stage shim --lock network-policy",
@@ -182,8 +183,8 @@ def test_every_other_container_is_unprivileged(defaults):
             "init sandbox sidecar",
         ),
         ({"egress": {"enabled": False}}, "--stage shim", None, "init sandbox sidecar"),
-        ({"lark": {"mode": "direct"}}, "--stage cli --lock nftables", LOCKING, "init sandbox"),
-        ({"lark": {"mode": "disabled"}}, "--lock nftables", LOCKING, "init sandbox"),
+        ({"lark": {"mode": "direct"}}, "--stage cli --lock nftables", LOCKING, "init sandbox connector"),
+        ({"lark": {"mode": "disabled"}}, "--lock nftables", LOCKING, "init sandbox connector"),
     ],
 )
 def test_init_step_follows_the_modes(values, arguments, added, names):
@@ -191,6 +192,7 @@ def test_init_step_follows_the_modes(values, arguments, added, names):
     owner = ["--owner", "1000", "1000"] if added else []
     assert list(found) == names.split()
     clients = ["--clients=/etc/sandgate"] if "--lock" in arguments else []
+    clients += ["--redirect"] if "connector" in names else []
     assert found["init"]["args"] == ["init-pod", *arguments.split(), *clients, "--storage=/storage", *owner]
     assert found["init"]["securityContext"]["capabilities"].get("add") == added
 
@@ -211,6 +213,7 @@ def test_sandbox_network_policy_admits_gateway_and_provisioner_and_leads_only_to
         ("gateway", "http"),
         ("provisioner", "http"),
         ("provisioner", 8789),
+        ("provisioner", 8791),
     }
     assert edges(sandbox["egress"], "to") == {("egress", 8080)}
     broker = edges(defaults["NetworkPolicy", "sandgate-egress"]["spec"]["ingress"], "from")

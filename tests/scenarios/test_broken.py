@@ -41,7 +41,8 @@ def mount_the_authority(spec):
 def let_any_address_lead_to_a_name(spec):
     program = (
         "import sys; sys.path.append('/opt/sandgate'); from sandgate.connector import cli;"
-        "cli.Placeholders.name_at = lambda names, _: next(reversed(names._addresses), None); cli.connector([])"
+        "cli.Placeholders.name_at = lambda names, _: next(reversed(names._addresses), None);"
+        "cli.connector([])"
     )
     spec["containers"][-1].update(command=["python3", "-ISc", program], args=[])
 

@@ -30,7 +30,8 @@ CLIENTS = {
     "pip": f"pip install -q --retries 0 --cert {CA} -i https://$HOST/pypi -t . probe0 && python3 -m probe0",
     "uv": "uv pip install -q --python /usr/bin/python3 -i http://$HOST/pypi --target . probe0"
     " && python3 -m probe0",
-    "npm": "npm install -s --no-audit --fetch-retries 0 --registry http://$HOST/npm probe0 && node -r probe0 -e 0",
+    "npm": "npm install -s --no-audit --fetch-retries 0 --registry http://$HOST/npm probe0"
+    " && node -r probe0 -e 0",
     "yarn": 'echo {} >package.json && printf "npmRegistryServer: http://$HOST/npm\\nhttpRetry: 0\\n'
     'unsafeHttpWhitelist: [$HOST]\\n" >.yarnrc.yml && yarn add probe0 >&2 && yarn node -r probe0 -e 0',
     "maven": f'echo "{POM}" >pom.xml && mvn -q -Dmaven.repo.local=repository'

@@ -1,4 +1,4 @@
-"""Writes static package indexes for a web server. `indexes.py FOLDER URL COUNT` names them probe0, probe1, …"""
+"""Writes static package indexes. `indexes.py FOLDER URL COUNT` names them probe0, probe1, …"""
 
 import hashlib
 import io

@@ -2,6 +2,7 @@
 
 import json
 import re
+import tomllib
 from itertools import product
 
 import pytest
@@ -33,7 +34,9 @@ def environment(pod, container):
     """As the kubelet builds it: $(NAME) refers only to an earlier variable."""
     found = {}
     for each in containers(pod["spec"])[container]["env"]:
-        if "valueFrom" in each:
+        if "fieldRef" in each.get("valueFrom", ()):
+            found[each["name"]] = each["valueFrom"]["fieldRef"]["fieldPath"]
+        elif "valueFrom" in each:
             found[each["name"]] = "token-of-" + each["valueFrom"]["secretKeyRef"]["key"]
         else:
             found[each["name"]] = re.sub(r"\$\((\w+)\)", lambda match: found[match[1]], each["value"])
@@ -84,7 +87,7 @@ def test_storage_is_declared_once_and_only_user_data_is_writable(storage):
 def test_the_init_step_is_told_every_folder_that_the_pod_mounts(chart):
     pod = assemble(chart)
     folders = json.loads(environment(pod, "init")["SANDGATE_FOLDERS"])
-    mounts = [each for container in pod["spec"]["containers"] for each in container["volumeMounts"]]
+    mounts = [each for container in pod["spec"]["containers"] for each in container.get("volumeMounts", ())]
     assert folders.keys() == {each["subPath"] for each in mounts if each["name"] == "storage"}
     assert folders["deer-flow/users/ann/threads/thread/user-data"] == 0o777
     assert folders["deer-flow/users/ann/integrations/lark-cli/data"] == 0o700
@@ -131,12 +134,27 @@ def test_each_container_has_its_own_identity(chart):
     assert sandbox["https_proxy"] == sandbox["HTTP_PROXY"] == "http://abc123:token-of-abc123@10.96.0.9:8080"
     assert sidecar["HTTPS_PROXY"] == "http://abc123.sidecar:token-of-abc123.sidecar@10.96.0.9:8080"
     assert "sidecar" not in str(sandbox)
+    assert environment(pod, "connector")["SANDGATE_TASK_TOKEN"] == "token-of-abc123"
     assert (sandbox["PROXY_SERVER"], sandbox["NODE_USE_ENV_PROXY"]) == ("10.96.0.9:8080", "1")
     assert {"127.0.0.1", "10.96.0.9"} <= set(sandbox["no_proxy"].split(","))
     assert (init["SANDGATE_TASK_TOKEN"], init["SANDGATE_CANARY_ADDRESS"]) == (
         "token-of-abc123",
         "10.96.0.9:8082",
     )
+
+
+def test_codex_gets_the_openai_route_unless_the_operator_mounts_its_settings(chart):
+    def mounted(pod):
+        mounts = containers(pod["spec"])["sandbox"]["volumeMounts"]
+        return [each["name"] for each in mounts if each["mountPath"].startswith("/etc/codex")]
+
+    pod = assemble(chart)
+    settings = tomllib.loads(json.loads(environment(pod, "init")["SANDGATE_FILES"])["codex.toml"])
+    provider = settings["model_providers"][settings["model_provider"]]
+    assert (provider["base_url"], mounted(pod)) == ("http://10.96.0.9:8080/llm/openai", ["clients"])
+    assert mounted(assemble(chart, broker_policy={"llm": ["claude"]})) == []
+    own = render({"sandbox": {"extraVolumeMounts": [{"name": "own", "mountPath": "/etc/codex"}]}})
+    assert mounted(assemble(own, broker_policy={"llm": ["sandgate-canary"]})) == ["own"]
 
 
 def test_route_variables_follow_the_policy(chart):

@@ -15,7 +15,18 @@ PIPE_BYTES = 1 << 20
 SMALL_READ_BYTES = 1 << 16
 MAX_SPARE_PIPES = 8
 MAX_DISCARDED_BYTES = 1 << 20
+TCP_NOTSENT_LOWAT = 25  # a Python built on old headers has no name for it
+UNSENT_BYTES = 1 << 17  # a short kernel queue makes downloads steadier, and a stalled reader cheaper
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+
+
+def tune(connection: socket.SocketType, quiet_seconds: int = 60) -> None:
+    """Send small writes at once, and notice a peer that has vanished. Accepted sockets inherit this."""
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, quiet_seconds)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, quiet_seconds)
+    connection.setsockopt(socket.IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_BYTES)
 
 
 def reset_on_close(connection: socket.SocketType) -> None:
@@ -53,13 +64,21 @@ class Pipes:
     def __init__(self) -> None:
         self._spare: list[tuple[int, int]] = []
 
-    def take(self) -> tuple[int, int]:
+    def take(self) -> tuple[int, int] | None:
+        """None past the quota of pipe memory, which all of a node's processes with one uid share."""
         if self._spare:
             return self._spare.pop()
         pipe = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        with suppress(PermissionError):  # past the user's quota of pipe memory, a small pipe still works
+        try:
             fcntl.fcntl(pipe[1], fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+        except PermissionError:
+            self.give_back(pipe, empty=False)
+            return None
         return pipe
+
+    def close_spares(self) -> None:
+        while self._spare:
+            self.give_back(self._spare.pop(), empty=False)
 
     def give_back(self, pipe: tuple[int, int], empty: bool) -> None:
         if empty and len(self._spare) < MAX_SPARE_PIPES:
@@ -108,11 +127,10 @@ class Flow:
         self.write()
 
     def read(self) -> None:
-        if not self._check:
-            self._pipe = self._pipes.take()
+        self._pipe = None if self._check or self._source.short_of_memory else self._pipes.take()
+        if self._pipe:
             try:
-                most = SMALL_READ_BYTES if self._source.short_of_memory else PIPE_BYTES
-                self._piped = os.splice(self._source.fd, self._pipe[1], most)
+                self._piped = os.splice(self._source.fd, self._pipe[1], PIPE_BYTES)
             except BlockingIOError:
                 self._piped = 0
             if self._piped:

@@ -3,6 +3,8 @@
 import socket
 from binascii import b2a_base64
 
+from sandgate.connector.loop import prepare
+
 END_OF_HEAD = b"\r\n\r\n"
 SYN_RETRIES = 3  # 15 s
 
@@ -16,10 +18,8 @@ class Broker:
 
     def new_socket(self) -> socket.SocketType:
         made = socket.SocketType(self._family, socket.SOCK_STREAM)
-        made.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        prepare(made)
         made.setsockopt(socket.IPPROTO_TCP, socket.TCP_SYNCNT, SYN_RETRIES)
-        made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        made.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
         return made
 
     def request(self, method: bytes, target: bytes) -> bytes:

@@ -28,18 +28,21 @@ def connector(arguments: list[str]) -> int:
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     broker, names, loop = Broker(*(os.environ[name] for name in VARIABLES)), Placeholders(), Loop()
-    Connections(loop, socket.create_server(("127.0.0.1", PORT), backlog=1024), broker, names)
+    connections = Connections(loop, socket.create_server(("127.0.0.1", PORT), backlog=1024), broker, names)
     queries = socket.socket(type=socket.SOCK_DGRAM)
     queries.bind(("127.0.0.1", PORT))
     lookups = Lookups(broker, names)
     for _ in range(LOOKUP_THREADS):
         Thread(target=lookups.serve, args=[queries], daemon=True).start()
-    Thread(target=_answer_probes, args=[socket.create_server(("", HEALTH_PORT))], daemon=True).start()
-    loop.run()
+    Thread(target=_answer_probes, daemon=True).start()
+    loop.run(when_idle=connections.pipes.close_spares)
     return 0
 
 
-def _answer_probes(listener: socket.socket) -> None:
+def _answer_probes() -> None:
+    ipv6 = socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if ipv6 else socket.AF_INET
+    listener = socket.create_server(("", HEALTH_PORT), family=family, dualstack_ipv6=ipv6)
     while True:
         with suppress(OSError), listener.accept()[0] as probe:
             probe.settimeout(1)

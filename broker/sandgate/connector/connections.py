@@ -6,7 +6,7 @@ from contextlib import suppress
 from select import EPOLLIN, EPOLLOUT
 
 from sandgate.connector.broker import END_OF_HEAD, Broker, is_success
-from sandgate.connector.loop import Channel, Loop
+from sandgate.connector.loop import Channel, Loop, prepare
 from sandgate.connector.placeholders import Placeholders
 from sandgate.splice import Pipes, Relay, reset_on_close
 
@@ -18,8 +18,8 @@ _PORT_AND_ADDRESS = struct.Struct("!2xH4s8x")  # sockaddr_in
 class Connections:
     def __init__(self, loop: Loop, listener: socket.socket, broker: Broker, names: Placeholders) -> None:
         self._loop, self._listener, self._broker, self._names = loop, listener, broker, names
-        self._pipes = Pipes()
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.pipes = Pipes()
+        prepare(listener)
         Channel(loop, listener, self._accept).want(EPOLLIN)
 
     def _accept(self, _events: int) -> None:
@@ -27,7 +27,7 @@ class Connections:
             client = socket.SocketType(socket.AF_INET, socket.SOCK_STREAM, 0, self._listener._accept()[0])  # type: ignore[attr-defined]
             try:
                 request = self._request_for(client)
-                Opening(self._loop, self._pipes, client, self._broker, request)
+                Opening(self._loop, self.pipes, client, self._broker, request)
             except OSError:
                 reset_on_close(client)
                 client.close()

@@ -4,9 +4,16 @@ import select
 import socket
 from collections.abc import Callable
 
-from sandgate.splice import reset_on_close
+from sandgate.splice import reset_on_close, tune
 
-FEW_CHANNELS = 64
+FEW_CHANNELS = 32
+RECEIVE_BYTES = 1 << 18  # left to itself, the kernel would hold megabytes for each stalled download
+QUIET_SECONDS = 25  # the redirect of a half-closed connection is forgotten after a silent minute
+
+
+def prepare(connection: socket.SocketType) -> None:
+    tune(connection, QUIET_SECONDS)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BYTES)
 
 
 class Loop:
@@ -14,10 +21,13 @@ class Loop:
         self.epoll = select.epoll()
         self.channels: dict[int, Channel] = {}
 
-    def run(self) -> None:
+    def run(self, when_idle: Callable[[], None]) -> None:
         while True:
+            if not (ready := self.epoll.poll(1)):
+                when_idle()
+                ready = self.epoll.poll()
             # Looked up first, because a handler may close one socket and open another with the same number.
-            for channel, events in [(self.channels[fd], events) for fd, events in self.epoll.poll()]:
+            for channel, events in [(self.channels[fd], events) for fd, events in ready]:
                 if channel.wanted:
                     channel.on_ready(events)
 

@@ -17,7 +17,7 @@ from sandgate.egress.keys.authority import Authority
 from sandgate.egress.keys.route import Route
 from sandgate.egress.llm.route import LlmRoute
 from sandgate.egress.mcp.route import McpRoute
-from sandgate.egress.net.reactor import Socket, TurnTaker, tune
+from sandgate.egress.net.reactor import Socket, TurnTaker
 from sandgate.egress.net.stream import Acceptor
 from sandgate.egress.net.tls import client_context
 from sandgate.egress.proxy.listener import Listener
@@ -25,6 +25,7 @@ from sandgate.egress.proxy.shared import Routes, Shared
 from sandgate.egress.rest.route import RestRoute
 from sandgate.egress.rest.settings import RestSettings
 from sandgate.egress.state import StartError, State, StoreError, Vault
+from sandgate.splice import tune
 
 log = logging.getLogger(__name__)
 

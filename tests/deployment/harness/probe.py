@@ -1,4 +1,4 @@
-"""Runs in a container, on Python 3.8 or later. Reads [function, arguments] on stdin; answers in JSON."""
+"""Runs in a container, on Python 3.8 or later. Answers each line, [function, arguments], in JSON."""
 
 import base64
 import hashlib
@@ -171,5 +171,6 @@ def exchange(connection, method, target, body, headers):
 
 
 if __name__ == "__main__":
-    function, arguments = json.load(sys.stdin)
-    json.dump(globals()[function](**arguments), sys.stdout)
+    for line in sys.stdin:
+        function, arguments = json.loads(line)
+        print(json.dumps(globals()[function](**arguments)), flush=True)

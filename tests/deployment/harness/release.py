@@ -7,7 +7,7 @@ import subprocess
 import time
 import urllib.error
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlencode
@@ -53,6 +53,7 @@ class Api:
 class Container:
     def __init__(self, release, pod, name):
         self.release, self.pod, self.name = release, pod, name
+        self._idle_sessions = []
 
     @cached_property
     def host(self):
@@ -64,8 +65,21 @@ class Container:
 
     def probe(self, function, **arguments):
         """Runs a function of probe.py here. Its arguments go on stdin, where /proc does not show them."""
+        question = json.dumps([function, arguments])
+        with suppress(IndexError, RuntimeError):  # there is none, or its container has restarted
+            return self._ask(self._idle_sessions.pop(), question)
         command = ("exec", "--stdin", self.pod, "--container", self.name, "--", "python3", "-I", "-c", PROBE)
-        return json.loads(self.release.kubectl(*command, stdin=json.dumps([function, arguments])))
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        return self._ask(subprocess.Popen([*self.release.command, *command], text=True, **pipes), question)
+
+    def _ask(self, session, question):
+        """A session is kept, since starting one takes far longer than most probes."""
+        with suppress(BrokenPipeError):
+            print(question, file=session.stdin, flush=True)
+        if not (answer := session.stdout.readline()):
+            raise RuntimeError(f"kubectl exec failed: {session.communicate()[1].strip()[-800:]}")
+        self._idle_sessions.append(session)
+        return json.loads(answer)
 
     def log(self):
         return self.release.kubectl("logs", self.pod, "--container", self.name)

@@ -2,11 +2,13 @@ import base64
 import hashlib
 import os
 import random
+import re
 import socket
 import ssl
 import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import dns.rcode
 import psutil
@@ -16,6 +18,7 @@ import trustme
 from sandgate.connector import placeholders
 from tests.unit.connector.rig import Rig
 from tests.unit.egress.running import eventually
+from tests.unit.egress.wire import proxy_authorization
 from tests.unit.podinit.namespaces import V4
 
 
@@ -61,7 +64,8 @@ def test_the_systems_resolver_finds_an_allowed_name_and_no_other(rig):
     outside.settimeout(0.1)
     with pytest.raises(TimeoutError):
         outside.recv(512)
-    assert_refused(rig, rig.address("nowhere.cdn.example.com"), 443)
+    rig.pod.connect(rig.address("nowhere.cdn.example.com"), 443)
+    outside.settimeout(10)
     assert b"nowhere" in outside.recv(512), "the broker's own look-ups do not come here"
 
 
@@ -187,7 +191,7 @@ def test_connections_leave_nothing_behind(rig):
             pair[number % 2].setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         for end in pair:
             end.close()
-    eventually(lambda: process.num_fds() <= before + 16)  # spare pipes
+    eventually(lambda: process.num_fds() == before)
 
 
 def test_the_oldest_name_is_forgotten(monkeypatch):
@@ -263,3 +267,30 @@ def test_the_sidecars_connect_by_address_is_the_sandboxs_to_the_name_in_the_hell
         (address.decode(), "deny", "sni missing"),
         ("api.example.com", "allow", "listed"),
     ]
+    assert {each["asked_by"] for each in rig.audit()} == {"task.sidecar"}
+
+    rig.allow(task="task.sidecar", user="another")
+    with pytest.raises(OSError, match=r"EOF|reset"):
+        trust.wrap_socket(tunnel(), server_hostname="api.example.com")
+    assert rig.cluster.call(rig.broker.audit, "task.sidecar")[0]["reason"] == "not listed"
+
+
+def test_unfinished_hellos_count_against_the_tasks_memory(pod, cluster, tmp_path):
+    rig = Rig(pod, cluster, tmp_path, memory_bytes=256 << 20).join()
+    request = f"CONNECT 28.0.0.1:443 HTTP/1.1\r\n{proxy_authorization('task', rig.token)}\r\n".encode()
+    records = (b"\x16\x03\x01\x3e\x80" + b"\x01\xff\xff\xff".ljust(16_000, b"\0")) * 4
+    for _ in range(900):
+        connection = pod.connect(V4.broker, 8080)
+        with suppress(ConnectionError):
+            connection.sendall(request)
+            if connection.recv(100).startswith(b"HTTP/1.1 200"):
+                connection.sendall(records)
+    assert "memory limit" in {each["reason"] for each in rig.audit()}
+
+
+def test_a_half_closed_connection_outlasts_the_kernels_memory_of_it(rig):
+    """The redirect lasts while packets pass, so the connector's end must send some within a minute."""
+    client, _server = greeted(rig, rig.address("db.example.com"), 5432, rig.cluster.listen(V4.canary, 5432))
+    client.shutdown(socket.SHUT_WR)
+    timers = rig.pod.run("ss", "-Htno", "sport = :8790").stdout
+    assert re.search(r"timer:\(keepalive,[12]?\dsec", timers), timers

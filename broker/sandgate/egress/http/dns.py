@@ -17,6 +17,8 @@ from sandgate.contract.connector import ANSWER_SECONDS
 from sandgate.egress.http.refusal import Refusal
 
 MAX_ENCODED_BYTES = 700
+MAX_LABELS = 40  # writing a name costs the square of this
+_QUESTION_COUNT = slice(4, 6)
 _NO_ADDRESS = dns.rdata.from_text("IN", "A", "0.0.0.0")
 
 
@@ -24,11 +26,13 @@ class Query:
     def __init__(self, encoded: bytes) -> None:
         """Raises Refusal."""
         try:
-            if len(encoded) > MAX_ENCODED_BYTES:
-                raise dns.exception.TooBig
-            self._message = dns.message.from_wire(urlsafe_b64decode(encoded + b"=="), question_only=True)
-            (question,) = self._message.question
-            if self._message.flags & dns.flags.QR or self._message.opcode() != dns.opcode.QUERY:
+            wire = urlsafe_b64decode(encoded[:MAX_ENCODED_BYTES] + b"==")
+            if wire[_QUESTION_COUNT] != b"\0\1":
+                raise dns.exception.FormError
+            self._message = message = dns.message.from_wire(wire, question_only=True)
+            (question,) = message.question
+            is_query = not message.flags & dns.flags.QR and message.opcode() == dns.opcode.QUERY
+            if not is_query or len(question.name) > MAX_LABELS:
                 raise dns.exception.FormError
         except dns.exception.DNSException, binascii.Error, ValueError:
             raise Refusal(400, "bad request", "expected a DNS query with one question") from None

@@ -9,9 +9,7 @@ from contextlib import suppress
 from time import monotonic
 
 from sandgate.egress.net.reactor import (
-    TCP_NOTSENT_LOWAT,
     TURN_SECONDS,
-    UNSENT_BYTES,
     Channel,
     Reactor,
     TurnTaker,
@@ -19,6 +17,7 @@ from sandgate.egress.net.reactor import (
 )
 from sandgate.egress.net.worker import in_background
 from sandgate.egress.steps import Steps
+from sandgate.splice import TCP_NOTSENT_LOWAT, UNSENT_BYTES
 
 OWN_BYTES = 128 << 20  # the interpreter, the policies and the audit buffer
 LIGHT_BYTES = 1 << 20  # any task may hold this much

@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from sandgate.egress.net.accounts import set_tight
-from sandgate.egress.net.reactor import WRITE, Channel, Socket, TurnTaker, tune
+from sandgate.egress.net.reactor import WRITE, Channel, Socket, TurnTaker
 from sandgate.egress.steps import Steps
+from sandgate.splice import tune
 
 NEXT_ADDRESS_SECONDS = 0.25
 MAX_ATTEMPTS = 4  # at once: a name can have hundreds of addresses that never answer

@@ -27,8 +27,6 @@ LONE_AFTER_SECONDS = 0.05
 EVENTS_PER_POLL = 128
 # The socket type without the standard library's wrapper, which is slow to build and to close.
 Socket = socket.SocketType
-TCP_NOTSENT_LOWAT = 25  # a Python built on old headers has no name for it
-UNSENT_BYTES = 1 << 17  # a short kernel queue makes downloads steadier, and a stalled reader cheaper
 LINGER_SECONDS = 120
 _SIOCOUTQNSD, _SO_MEMINFO = 0x894B, 55
 _RECEIVED_AND_QUEUED = struct.Struct("I16xI")
@@ -47,14 +45,6 @@ def _has_unsent(fd: int) -> bool:
         return fcntl.ioctl(fd, _SIOCOUTQNSD, _NO_BYTES) != _NO_BYTES
     except OSError:  # not a TCP connection
         return False
-
-
-def tune(connection: Socket) -> None:
-    """Send small writes at once, and notice a peer that has vanished. Accepted sockets inherit this."""
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
-    connection.setsockopt(socket.IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_BYTES)
 
 
 class Reactor:

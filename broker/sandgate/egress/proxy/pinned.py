@@ -1,6 +1,7 @@
 """CONNECT to a placeholder address, from a client that looks the name up itself, as lark-cli does."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from sandgate.contract.connector import SIDECAR_SUFFIX
 from sandgate.egress.http.refusal import Refusal
@@ -18,20 +19,29 @@ from sandgate.egress.steps import Steps
 class Pinned(Tunnel):
     """Only the pod knows what the address stands for, so the tunnel leads to the name in the TLS hello."""
 
+    _asker: Task | None = None
+    _hello: HelloName = field(default_factory=HelloName)
+
     def identify(self) -> Task | None:
         """The sandbox chose the URL that its sidecar fetches, so the sandbox's task must allow it."""
-        asker = super().identify()
-        return asker and self.shared.tasks.by_id(asker.id.removesuffix(SIDECAR_SUFFIX))
+        asker = self._asker = super().identify()
+        sandbox = asker and self.shared.tasks.by_id(asker.id.removesuffix(SIDECAR_SUFFIX))
+        same_pod = asker and sandbox and (sandbox.instance, sandbox.user) == (asker.instance, asker.user)
+        return sandbox if same_pod else asker
 
     def read_target(self) -> Target:
-        super().read_target()
-        return Announcement()
+        address = super().read_target()
+        is_real = self.task and self.task is self._asker and self.task.lists(self.origin)
+        return address if is_real else Announcement()
 
     def proceed(self, task: Task) -> None:
-        self.work(self._follow_hello(task))
+        if isinstance(self.target, Announcement):
+            self.work(self._follow_hello(task))
+        else:
+            super().proceed(task)
 
     def _follow_hello(self, task: Task) -> Steps[None]:
-        hello = HelloName()
+        hello = self._hello
         self.verdict = "deny"
         try:
             channel = yield from self.establish()
@@ -49,6 +59,20 @@ class Pinned(Tunnel):
         upstream = yield from self.dial(task, tunnel=True)
         self.opening = None
         self.relay_between(channel, upstream, None, b"", b"", bytes(hello.held))
+        self._hello = HelloName()
+
+    def held_bytes(self) -> int:
+        return super().held_bytes() + 2 * len(self._hello.held)
+
+    def sweep(self, now: float) -> None:
+        if self._asker and not self._asker.live:
+            self.cancel("policy ended")
+        else:
+            super().sweep(now)
+
+    def record(self, extra: dict[str, Any] | None) -> None:
+        by_sidecar = {"asked_by": self._asker.id} if self._asker and self._asker is not self.task else {}
+        super().record((extra or {}) | by_sidecar)
 
 
 def _left() -> bytes:

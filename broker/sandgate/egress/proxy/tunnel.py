@@ -51,7 +51,8 @@ class Tunnel(Outbound):
         if not connection.stream.open:
             raise ConnectionError
         channel, unsent, _ = connection.detach()
-        self.opening, self.status = channel, 200
+        self.opening, self.status, channel.owner = channel, 200, self
+        self.request.headers = []
         self.dial_ends = monotonic() + self.shared.limits.request_seconds
         greeting = unsent + ESTABLISHED
         while greeting:
@@ -77,6 +78,13 @@ class Tunnel(Outbound):
         self.finished = True
         login = self.request.control.get(b"proxy-authorization")
         connection.reopen(channel, Inside(origin_of(self.host, self.port, tls), login))
+
+    def held_bytes(self) -> int:
+        """While it is opening."""
+        return sum(map(len, self.request.control.values()))
+
+    def shed(self) -> None:
+        self.cancel("memory limit")
 
     def sweep(self, now: float) -> None:
         if self.opening:

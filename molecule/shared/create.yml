@@ -20,6 +20,16 @@
     - name: Read the variables
       ansible.builtin.import_tasks: tasks/variables.yml
 
+    - name: Wait for an earlier run's namespace to go
+      ansible.builtin.command:
+        argv: [kubectl, "--kubeconfig={{ sandgate_kubeconfig }}", get, namespace, "{{ sandgate_namespace }}",
+               --ignore-not-found, "--output=jsonpath={.status.phase}"]
+      register: phase
+      until: phase.stdout != "Terminating"
+      retries: 60
+      delay: 2
+      changed_when: false
+
     - name: Make the namespace and its claim
       ansible.builtin.include_role:
         name: sandgate.sandgate.local_cluster

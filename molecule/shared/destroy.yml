@@ -14,6 +14,6 @@
     - name: Remove the namespace
       ansible.builtin.command:
         argv: [kubectl, "--kubeconfig={{ sandgate_kubeconfig }}", delete, namespace, "{{ sandgate_namespace }}",
-               --ignore-not-found]
+               --ignore-not-found, --wait=false]
       register: removal
       changed_when: removal.stdout | length > 0

@@ -69,25 +69,37 @@ def broken(release, *faults):
         write(release.template)
 
 
+# The promises that each fault breaks, and the cause that verification must give.
+EFFECTS = {
+    mount_the_credentials: ({1, 3}, "the sandbox can read"),
+    mount_a_token: ({1}, "the sandbox has a service-account token"),
+    kill_the_sidecar: ({1, 2, 6, 7}, "broker unreachable"),
+    remove_the_lock: ({3, 4}, "the sandbox's network is not locked"),
+    remove_the_trust: ({5, 8}, "the sandbox cannot use an opened host"),
+    use_an_old_sandbox_image: ({2}, "the sandbox image has no /v1/bash/exec"),
+}
+
+
+# Faults that break different promises share a run.
 @pytest.mark.parametrize(
-    ("fault", "failed", "cause"),
+    "faults",
     [
-        (mount_the_credentials, {1, 3}, "the sandbox can read"),
-        (mount_a_token, {1}, "the sandbox has a service-account token"),
-        (kill_the_sidecar, {1, 2, 6, 7}, "broker unreachable"),
-        (remove_the_lock, {3, 4}, "the sandbox's network is not locked"),
-        (remove_the_trust, {5, 8}, "the sandbox cannot use an opened host"),
-        (use_an_old_sandbox_image, {2}, "the sandbox image has no /v1/bash/exec"),
+        (mount_a_token, use_an_old_sandbox_image, remove_the_lock),
+        (mount_the_credentials, remove_the_trust),
+        (kill_the_sidecar,),
     ],
+    ids=lambda faults: faults[0].__name__,
 )
-def test_verification_fails_and_names_the_promise(release, operator, fault, failed, cause):
-    with broken(release, fault):
+def test_verification_fails_and_names_the_promise(release, operator, faults):
+    failed = {number for fault in faults for number in EFFECTS[fault][0]}
+    with broken(release, *faults):
         done = operator.play("verify", check=False)
     assert done.returncode
     assert {number for number, verdict in operator.verdicts().items() if verdict == "FAILED"} == failed, (
         done.stdout
     )
-    assert cause in done.stdout
+    for fault in faults:
+        assert EFFECTS[fault][1] in done.stdout
     assert "<failure" in (operator.reports / "junit.xml").read_text()
     assert not release.pods("sandbox") + release.pods("canary")
 
@@ -132,6 +144,7 @@ def test_each_check_of_names_keys_and_rules_fails_when_its_guard_is_gone(release
     assert not {check: failures[check] for check, cause in causes.items() if cause not in failures[check]}
 
 
+@pytest.mark.last
 def test_a_weakened_address_guard_fails_the_checks_that_name_it(operator):
     values = yaml.safe_load(operator.site_files[1].read_text())["sandgate_values"]
     # The broker's own address, as a private host, is exempt from the rule about the control port.
@@ -143,7 +156,6 @@ def test_a_weakened_address_guard_fails_the_checks_that_name_it(operator):
     )
     for cause in ("lets the broker reach sandboxes", "does not protect the control API"):
         assert cause in done.stdout
-    operator.deploy()
 
 
 def test_snat_between_pods_is_named_and_opens_nothing(operator):

@@ -10,7 +10,6 @@ import shutil
 import socket
 import ssl
 import subprocess
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +21,7 @@ from string import Template
 import psutil
 
 from tests.bench.proxy import PEERS, UNITS, Proxy
+from tests.bench.table import print_table
 from tests.unit.egress.gitea import GIT, running_gitea
 from tests.unit.egress.opening import Agent, opening_broker, write_server_certificate
 from tests.unit.egress.running import eventually, free_ports
@@ -228,17 +228,9 @@ def read_small(connection: ssl.SSLSocket):
         left -= len(connection.recv(left))
 
 
-def main(chosen):
-    rows = {row.__name__: row for row in (Bench.requests, Bench.download, Bench.tunnels, Bench.clone)}
-    if not set(chosen) <= set(rows):
-        sys.exit(__doc__)
-    print("| Work | Sandgate | Caddy (ratio) | mitmproxy (ratio) | Target |\n|---|---|---|---|---|")
-    with ExitStack() as stack:
-        bench = Bench(stack)
-        for name in chosen or rows:
-            for cells in rows[name](bench):
-                print("|", " | ".join(cells), "|", flush=True)
-
-
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    print_table(
+        ("Work", "Sandgate", "Caddy (ratio)", "mitmproxy (ratio)", "Target"),
+        Bench,
+        (Bench.requests, Bench.download, Bench.tunnels, Bench.clone),
+    )

@@ -5,15 +5,13 @@ python -m tests.bench.proxy [requests|route|bulk|tunnels|scale]...
 
 import os
 import re
-import resource
 import select
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -21,6 +19,7 @@ from string import Template
 
 import psutil
 
+from tests.bench.table import print_table
 from tests.unit.egress.running import eventually, free_ports, running_broker
 from tests.unit.egress.wire import client_hello, connect, proxy_authorization
 
@@ -200,21 +199,9 @@ class Bench:
         )
 
 
-def main(chosen):
-    rows = {
-        row.__name__: row for row in (Bench.requests, Bench.route, Bench.bulk, Bench.tunnels, Bench.scale)
-    }
-    if not set(chosen) <= set(rows):
-        sys.exit(__doc__)
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    print("| Work | Sandgate | Peers | Ratio | Target |\n|---|---|---|---|---|")
-    with ExitStack() as stack:
-        bench = Bench(stack)
-        for name in chosen or rows:
-            for cells in rows[name](bench):
-                print("|", " | ".join(cells), "|", flush=True)
-
-
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    print_table(
+        ("Work", "Sandgate", "Peers", "Ratio", "Target"),
+        Bench,
+        (Bench.requests, Bench.route, Bench.bulk, Bench.tunnels, Bench.scale),
+    )

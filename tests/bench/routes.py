@@ -9,13 +9,12 @@ import asyncio
 import json
 import os
 import re
-import resource
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from functools import cached_property
 from http.client import HTTPConnection
 from pathlib import Path
@@ -27,6 +26,7 @@ import psutil
 import trustme
 
 from tests.bench.proxy import UNITS, release_environment
+from tests.bench.table import print_table
 from tests.standins.llm_api import WORDS
 from tests.unit.egress.running import eventually, free_ports, running_broker
 
@@ -218,23 +218,18 @@ class Bench:
             yield work, f"{used:.0f} MiB", f"Sandgate with none: {idle:.0f} MiB", "", "under 200 MiB"
 
 
-def main(chosen):
-    rows = {row.__name__: row for row in (Bench.streams, Bench.first_event, Bench.requests, Bench.base)}
-    if not set(chosen) <= set(rows):
-        sys.exit(__doc__)
+def main():
     if not os.environ.get("SANDGATE_BENCH_ISOLATED"):
-        command = ["unshare", "--net", sys.executable, "-m", __spec__.name, *chosen]
+        command = ["unshare", "--net", sys.executable, "-m", __spec__.name, *sys.argv[1:]]
         os.execvpe("unshare", command, os.environ | {"SANDGATE_BENCH_ISOLATED": "1"})
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     assert [name for name, link in psutil.net_if_stats().items() if link.isup] == ["lo"]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    print("| Work | Sandgate | Peers | Ratio | Target |\n|---|---|---|---|---|")
-    with ExitStack() as stack:
-        bench = Bench(stack)
-        for name in chosen or rows:
-            for cells in rows[name](bench):
-                print("|", " | ".join(cells), "|", flush=True)
+    print_table(
+        ("Work", "Sandgate", "Peers", "Ratio", "Target"),
+        Bench,
+        (Bench.streams, Bench.first_event, Bench.requests, Bench.base),
+    )
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -9,7 +9,7 @@ from uuid import uuid4
 import httpx
 import trustme
 
-from tests.unit.egress.running import Broker
+from tests.unit.egress.running import running_broker
 
 NAMES = ("api.example.com", "other.example.com", "code.example.com", "cluster.example.com")
 TRUST_VARIABLES = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT", "NODE_EXTRA_CA_CERTS")
@@ -35,16 +35,10 @@ def write_server_certificate(folder):
 @contextmanager
 def opening_broker(folder, **config):
     (folder / "hosts").write_text(f"127.0.0.1 localhost {' '.join(NAMES)}\n")
-    config = {"drain_seconds": 1, "authority": config.get("authority") or write_authority(folder)} | config
-    broker = Broker(folder, **config)
+    config = {"authority": config.get("authority") or write_authority(folder)} | config
     with_hosts = f'mount --bind {folder}/hosts /etc/hosts && exec "$@"'
-    broker.command = ["unshare", "--mount", "sh", "-c", with_hosts, "-", *broker.command]
-    try:
-        broker.start()
+    with running_broker(folder, ["unshare", "--mount", "sh", "-c", with_hosts, "-"], **config) as broker:
         yield broker
-    finally:
-        broker.stop()
-        broker.control.close()
     assert "Traceback" not in broker.stderr.read_text(), broker.stderr.read_text()
 
 

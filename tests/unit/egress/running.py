@@ -100,8 +100,9 @@ class Broker:
 
 
 @contextmanager
-def running_broker(folder, **options):
+def running_broker(folder, wrapper=(), **options):
     broker = Broker(folder, **{"drain_seconds": 1} | options)
+    broker.command[:0] = wrapper
     try:
         broker.start()
         yield broker

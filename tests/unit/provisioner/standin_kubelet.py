@@ -1,6 +1,6 @@
 """Stands in for the scheduler, the kubelet, kube-proxy and the containers of one namespace.
 
-A pod whose gate is lifted gets an address, and listeners that answer 200 at its sidecar's health port and at
+A pod whose gate is lifted gets an address, and listeners that answer 200 at its helpers' health ports and at
 each Service that selects it. Its phase stays Pending, as a real kubelet's report does for a moment.
 """
 
@@ -55,7 +55,8 @@ class StandInKubelet:
     def give_address(self, pod):
         high, low = divmod(next(ADDRESSES), 250)
         address = f"{self._release.plane.network}.{128 + high}.{low + 1}"
-        self._listen(pod, (address, 8789))
+        for port in (8789, 8791):
+            self._listen(pod, (address, port))
         self._report(pod, {"podIP": address})
 
     def _report(self, pod, status):

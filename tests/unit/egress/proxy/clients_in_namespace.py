@@ -86,12 +86,15 @@ def pod_environment(template_variables, sandbox):
     added = {
         "SANDGATE_TASK_ID": sandbox.id,
         "SANDGATE_TASK_TOKEN": sandbox.token,
+        "SANDGATE_POD_NAME": "pod",
+        "SANDGATE_POD_ADDRESS": "192.0.2.2",
         "SANDGATE_EGRESS_HOST": "127.0.0.1",
         "SANDGATE_EGRESS_ADDRESS": f"127.0.0.1:{sandbox.broker.port}",
     }
     return {
         name: re.sub(r"\$\((\w+)\)", lambda match: added[match[1]], value)
         for name, value in template_variables.items()
+        if name not in added
     }
 
 

@@ -31,6 +31,7 @@ SETTINGS_EDITION = "sandgate.dev/settings-edition"  # of the pod template
 
 HELPERS = {"sidecar": "health", "connector": "connector"}  # containers, with their health port
 IMAGE_DEFAULT_SHELL_SESSIONS = 10
+KUBELET_IS_BEHIND = "failed to sync secret cache"  # on a busy node; it tries again
 CANNOT_CREATE = {
     "CreateContainerConfigError",
     "CreateContainerError",
@@ -187,7 +188,8 @@ def container_port(pod: Manifest, container_name: str, port_name: str) -> int | 
 
 
 def waiting_reason(status: Manifest) -> str:
-    return str(status.get("state", {}).get("waiting", {}).get("reason", ""))
+    waiting = status.get("state", {}).get("waiting", {})
+    return "" if KUBELET_IS_BEHIND in waiting.get("message", "") else str(waiting.get("reason", ""))
 
 
 def container_failure(status: Manifest) -> str | None:

@@ -24,7 +24,8 @@ def started(release, name):
         status = pod["status"]
         for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
             waiting = container["state"].get("waiting", {})
-            assert waiting.get("reason") not in HOPELESS, f"{name} cannot start: {waiting}"
+            will_retry = "failed to sync secret cache" in waiting.get("message", "")  # on a busy node
+            assert will_retry or waiting.get("reason") not in HOPELESS, f"{name} cannot start: {waiting}"
         return status["phase"] == "Running" and pod
 
     return wait_for(f"pod {name} to start", running, START_SECONDS)

@@ -96,3 +96,13 @@ def test_an_address_that_two_pods_report_is_bound_to_neither():
         task["task_id"]: task["client_address"] for task in renewals(pods)[900] if "client_address" in task
     }
     assert bound == {"id2": "10.0.0.2"}
+
+
+@pytest.mark.parametrize(
+    ("message", "hopeless"),
+    [("failed to sync secret cache: timed out waiting for the condition", False), ("no such key", True)],
+)
+def test_a_kubelet_that_is_behind_fails_no_sandbox(message, hopeless):
+    state = {"waiting": {"reason": "CreateContainerConfigError", "message": message}}
+    pod = sandbox(status={"containerStatuses": [{"name": "sandbox", "state": state}]})
+    assert (bool(pod.start_failure()), pod.broken) == (hopeless, hopeless)

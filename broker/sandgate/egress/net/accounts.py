@@ -32,10 +32,10 @@ _SO_BUF_LOCK = 72
 
 
 class Memory:
-    """The budget of all tasks: half of what the process's limit leaves, as allocators waste the rest."""
+    """The budget of all tasks: 45% of what the process's limit leaves, as allocators waste the rest."""
 
     def __init__(self, limit: int) -> None:
-        self.budget = max(limit - OWN_BYTES, limit // 4) // 2
+        self.budget = max(limit - OWN_BYTES, limit // 4) * 45 // 100
         self.used = 0
         self.heavy: set[Account] = set()
 

@@ -4,19 +4,33 @@ A search for each pattern would take a pass each, so cheaper tests come first, o
 """
 
 import ctypes
+from collections import Counter
 from collections.abc import Collection, Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 _HEAD = 32  # of a pattern, only this much counts here
 _WORD = 4
 _FEW_PATTERNS = 12
 _RUN = b"\1" * (_HEAD // _WORD)
-_BYTES_PER_RUN = 4096  # where runs are denser, the data is text
+_BYTES_PER_RUN = 16384  # where runs are denser or longer, the data is text
+_TEXT = _RUN * 4
 
-# Twice as fast as bytes.find, and other threads run meanwhile.
 _memmem = ctypes.CDLL(None).memmem
 _memmem.restype = ctypes.c_size_t
-_memmem.argtypes = (ctypes.c_char_p, ctypes.c_size_t) * 2
+_memmem.argtypes = (ctypes.c_void_p, ctypes.c_size_t) * 2
+
+
+def _find(data: bytes, wanted: bytes, start: int = 0) -> int:
+    """At least twice as fast as bytes.find, and other threads run meanwhile."""
+    base = ctypes.cast(data, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
+    found: int = _memmem(base + start, len(data) - start, wanted, len(wanted))
+    return found - base if found else -1
+
+
+@lru_cache(maxsize=256)
+def _commonest_bytes(heads: frozenset[bytes]) -> bytes:
+    counts = Counter(byte for head in heads for byte in set(head))
+    return bytes(byte for byte, _ in counts.most_common())
 
 
 class BulkSearch:
@@ -25,34 +39,32 @@ class BulkSearch:
         for pattern in patterns:
             self._patterns.setdefault(pattern[:_HEAD], []).append(pattern)
         self._texts = {head for head in self._patterns if len(head) == _HEAD and head.isascii()}
-        holders: dict[int, set[bytes]] = {}
-        for head in self._patterns:
-            # Of a binary head, only the bytes that text is least likely to hold.
-            for byte in head if head.isascii() else sorted(head)[:2]:
-                holders.setdefault(byte, set()).add(head)
-        self._holders = sorted(holders.items(), key=lambda pair: -len(pair[1]))
 
     def suspects(self, data: bytes) -> list[bytes]:
         heads = self._with_no_byte_missing(data)
         if len(heads & self._texts) > _FEW_PATTERNS:
             found = self._in_runs_of_letters(data)
             heads -= self._texts.difference(self._with_a_sampled_word(data) if found is None else found)
-        present = (head for head in heads if _memmem(data, len(data), head, len(head)))
-        return [pattern for head in present for pattern in self._patterns[head]]
+        return [pattern for head in heads if _find(data, head) >= 0 for pattern in self._patterns[head]]
 
-    def _with_no_byte_missing(self, data: bytes) -> set[bytes]:
+    def _with_no_byte_missing(self, data: bytes) -> frozenset[bytes]:
         """For plain text, which lacks some byte of most secrets. A byte is found far faster than a string."""
-        heads = set(self._patterns)
-        for byte, holders in self._holders:
-            if not heads.isdisjoint(holders) and byte not in data:
-                heads -= holders
-        return heads
+        heads, present = frozenset(self._patterns), bytearray()
+        while True:
+            for byte in _commonest_bytes(heads).translate(None, present):
+                if byte not in data:
+                    heads = frozenset(head for head in heads if byte not in head)
+                    break
+                present.append(byte)
+            else:
+                return heads
 
     def _in_runs_of_letters(self, data: bytes) -> Collection[bytes] | None:
         """For binary data, in which every fourth byte is seldom a letter eight times in a row."""
-        letters, starts, index = data[::_WORD].translate(self._letters), list[int](), -1
-        while (index := letters.find(_RUN, index + 1)) >= 0:
-            if len(starts) > len(data) // _BYTES_PER_RUN * _WORD:
+        letters = bytes(bytearray(data)[::_WORD].translate(self._letters))  # a third faster than on bytes
+        starts, index = list[int](), -1
+        while (index := _find(letters, _RUN, index + 1)) >= 0:
+            if len(starts) > len(data) // _BYTES_PER_RUN * _WORD or letters.startswith(_TEXT, index):
                 return None
             starts += range(max(index * _WORD - _WORD + 1, 0), index * _WORD + 1)
         return {data[start : start + _HEAD] for start in starts}

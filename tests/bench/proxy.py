@@ -65,10 +65,10 @@ def start_peer(stack, folder, program, *options, sites=()):
     return Proxy(port, process.pid)
 
 
-def release_environment():
-    """SANDGATE_BENCH_BASE names a checkout of another commit, to run beside this one."""
+def other_commits_python():
+    """SANDGATE_BENCH_BASE names a checkout in which `make tools-bench` has run, to run beside this one."""
     base = os.environ.get("SANDGATE_BENCH_BASE")
-    return base and {"PYTHONPATH": str(Path(base, "broker").resolve(strict=True))}
+    return base and Path(base).resolve(strict=True) / ".tools/venv/bin/python"
 
 
 class Bench:
@@ -86,13 +86,13 @@ class Bench:
             "Squid": start_peer(stack, self.folder, "squid", "-N", "-f", sites=[site_port]),
             "tinyproxy": start_peer(stack, self.folder, "tinyproxy", "-d", "-c", sites=[site_port]),
         }
-        if env := release_environment():
-            self.peers["the other commit"] = self.start_broker("base", env)[1]
+        if python := other_commits_python():
+            self.peers["the other commit"] = self.start_broker("base", python=python)[1]
 
-    def start_broker(self, name, env=None):
+    def start_broker(self, name, **options):
         (self.folder / name).mkdir()
         routes = {"site": {"upstream": f"http://{self.site}", "key_file": self.folder / "key"}}
-        broker = self.stack.enter_context(running_broker(self.folder / name, llm=routes, env=env))
+        broker = self.stack.enter_context(running_broker(self.folder / name, llm=routes, **options))
         return broker, self.register(broker, "bench")
 
     def register(self, broker, task_id):

@@ -1,6 +1,6 @@
 """An LLM route, with policy, masking and audit on, beside the LiteLLM proxy on the same stand-in API.
 
-python -m tests.bench.routes [first_event|requests|streams|base]...
+python -m tests.bench.routes [first_event|requests|streams]...
 
 It runs in a network namespace that has only loopback, so it needs root.
 """
@@ -25,7 +25,7 @@ import aiohttp
 import psutil
 import trustme
 
-from tests.bench.proxy import UNITS, release_environment
+from tests.bench.proxy import UNITS, other_commits_python
 from tests.bench.table import print_table
 from tests.standins.llm_api import WORDS
 from tests.unit.egress.running import eventually, running_broker
@@ -41,7 +41,7 @@ LITELLM_LOCAL = (
     "POLICY_TEMPLATES",
 )
 KEY = "sk-bench-0123456789abcdefghijklmnopqrstuvwxyz"
-ROUNDS, STREAMS = 3, 1000
+ROUNDS, SHORT_TURNS, STREAMS = 3, 20, 1000
 PROMPTS = {"short prompt": (1, 60), "100 kB in 100 messages": (100, 1000)}
 
 
@@ -121,6 +121,8 @@ class Bench:
         self.direct = self.start_api()
         self.upstream = f"http://127.0.0.1:{self.direct.port}/v1"
         self.ours = self.start_broker("plain", upstream=self.upstream)
+        python = other_commits_python()
+        self.other_commit = python and self.start_broker("base", python, upstream=self.upstream)
 
     def start(self, port, command, **options):
         process = self.stack.enter_context(subprocess.Popen(command, **options))
@@ -140,10 +142,10 @@ class Bench:
             port, [sys.executable, "-m", "tests.standins.llm_api", str(port), KEY, *certificate]
         )
 
-    def start_broker(self, name, env=None, **route):
+    def start_broker(self, name, python=sys.executable, **route):
         (self.folder / name).mkdir()
         routes = {"openai": {"preset": "openai", "key_file": self.folder / "key", **route}}
-        broker = self.stack.enter_context(running_broker(self.folder / name, llm=routes, env=env))
+        broker = self.stack.enter_context(running_broker(self.folder / name, llm=routes, python=python))
         token = broker.allow("bench", llm=["openai"], llm_models=["small"], max_total_tokens=10**12)
         return Endpoint(broker.port, "/llm/openai/chat/completions", token, broker.process.pid)
 
@@ -165,46 +167,46 @@ class Bench:
         list(seconds_to_first_event(endpoint, chat_body(stream=True), 10))  # it imports on first use
         return endpoint
 
+    @property
+    def peers(self):
+        named = {"LiteLLM": self.litellm, "the other commit": self.other_commit}
+        return {name: peer for name, peer in named.items() if peer}
+
+    def beside(self, figures, form):
+        return "; ".join(
+            f"{name} {form.format(each)}" for name, each in zip(self.peers, figures, strict=True)
+        )
+
     def first_event(self):
         for label, size in PROMPTS.items():
             body = chat_body(*size, stream=True).encode()
-            samples = {self.direct: [], self.ours: [], self.litellm: []}
-            for _ in range(ROUNDS):
+            samples = {endpoint: [] for endpoint in (self.direct, self.ours, *self.peers.values())}
+            for _ in range(SHORT_TURNS):
                 for endpoint, seconds in samples.items():
-                    seconds += seconds_to_first_event(endpoint, body, 30 if endpoint is self.litellm else 200)
-            direct, ours, peer = (median(seconds) * 1e3 for seconds in samples.values())
+                    seconds += seconds_to_first_event(endpoint, body, 5 if endpoint is self.litellm else 40)
+            direct, *through = (median(seconds) * 1e3 for seconds in samples.values())
+            ours, *peers = (each - direct for each in through)
             yield (
                 f"Added to the first event, median ({label})",
-                f"{ours - direct:.2f} ms",
-                f"LiteLLM {peer - direct:.1f} ms; a direct call takes {direct:.2f} ms",
-                f"{(peer - direct) / (ours - direct):.0f} ×",
+                f"{ours:.2f} ms",
+                f"{self.beside(peers, '{:.2f} ms')}; a direct call takes {direct:.2f} ms",
+                f"{peers[0] / ours:.0f} ×",
                 "at most 1 ms",
             )
 
-    def completions(self, name, peer, target):
-        rounds = [
-            [request_rates(endpoint) for endpoint in (self.direct, self.ours, peer)] for _ in range(ROUNDS)
-        ]
+    def requests(self):
+        endpoints = (self.direct, self.ours, *self.peers.values())
+        rounds = [[request_rates(endpoint) for endpoint in endpoints] for _ in range(ROUNDS)]
         for index, unit in enumerate(UNITS):
-            direct, ours, theirs = (
+            direct, ours, *peers = (
                 median(rates[index] for rates in each) for each in zip(*rounds, strict=True)
             )
-            peers = f"{name} {theirs:,.0f}; direct {direct:,.0f}"
             yield (
                 f"Chat completions {unit}, 32 connections",
                 f"{ours:,.0f}",
-                peers,
-                f"{ours / theirs:.2f} ×",
-                target,
-            )
-
-    def requests(self):
-        return self.completions("LiteLLM", self.litellm, "10 ×")
-
-    def base(self):
-        if env := release_environment():
-            yield from self.completions(
-                "the other commit", self.start_broker("base", env, upstream=self.upstream), ""
+                f"{self.beside(peers, '{:,.0f}')}; direct {direct:,.0f}",
+                f"{ours / peers[0]:.2f} ×",
+                "10 ×",
             )
 
     def streams(self):
@@ -228,7 +230,7 @@ def main():
     print_table(
         ("Work", "Sandgate", "Peers", "Ratio", "Target"),
         Bench,
-        (Bench.streams, Bench.first_event, Bench.requests, Bench.base),
+        (Bench.streams, Bench.first_event, Bench.requests),
     )
 
 

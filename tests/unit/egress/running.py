@@ -29,7 +29,7 @@ def eventually(probe, seconds=20):
 class Broker:
     """`config` is laid over a config that has free ports, SQLite in `folder` and loopback allowed."""
 
-    def __init__(self, folder, *, env=None, **config):
+    def __init__(self, folder, *, env=None, python=sys.executable, **config):
         self.folder = Path(folder)
         self.port, self.control_port, self.canary_port = free_ports(3)
         self.url = f"http://127.0.0.1:{self.port}"
@@ -48,7 +48,7 @@ class Broker:
         }
         self.config_file.write_text(yaml.safe_dump(json.loads(json.dumps(defaults | config, default=str))))
         self.env = os.environ | IMAGE_ENVIRONMENT | {"SANDGATE_API_KEY": API_KEY} | (env or {})
-        self.command = [sys.executable, "-m", "sandgate", "egress", "--config"]
+        self.command = [python, "-m", "sandgate", "egress", "--config"]
 
     def start(self):
         with self.stdout.open("ab") as stdout, self.stderr.open("ab") as stderr:

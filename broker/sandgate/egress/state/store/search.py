@@ -6,7 +6,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache
 from itertools import islice
 from math import inf
@@ -50,10 +50,16 @@ class Filter:
         fields = {"user": self.user, "decision": self.decision, "host": self.host, "event": event}
         return [orjson.dumps({name: value})[1:-1] for name, value in fields.items() if value is not None]
 
-    def passes(self, line: bytes, needles: list[bytes]) -> bool:
-        if not all(map(line.__contains__, needles)) or (self.event == "request" and EVENT in line):
-            return False
-        return (self.since, self.until) == (-inf, inf) or self.since <= time_of(line) < self.until
+    def passing(self, lines: list[bytes], first: int, needles: list[bytes]) -> Sequence[int]:
+        """Their offsets."""
+        offsets: Sequence[int] = range(first, len(lines))
+        for needle in needles:
+            offsets = [at for at in offsets if needle in lines[at]]
+        if self.event == "request":
+            offsets = [at for at in offsets if EVENT not in lines[at]]
+        if self.since > -inf or self.until < inf:
+            offsets = [at for at in offsets if self.since <= time_of(lines[at]) < self.until]
+        return offsets
 
 
 class Cursor(NamedTuple):
@@ -87,22 +93,21 @@ def time_of(line: bytes) -> float:
 
 
 def read_page(connection: sa.Connection, wanted: Filter, start: Cursor, limit: int) -> Page:
-    lines: list[bytes] = []
-    end, needles, searched = start, wanted.needles(), 0
+    found: list[bytes] = []
+    unread, needles, searched = None, wanted.needles(), 0
     for position, packed in _candidates(connection, wanted, start.position):
         if searched > BYTES_PER_PAGE:
-            return Page(lines, end, more=True)
+            return Page(found, Cursor(start.view, position), more=True)
         text = zlib.decompress(packed)
         searched += len(text) + CHUNK_WEIGHT
-        skipped = start.offset if position == start.position else 0
         if all(map(text.__contains__, needles)):
-            for offset, line in enumerate(text.splitlines()[skipped:], skipped):
-                if wanted.passes(line, needles):
-                    if len(lines) == limit:
-                        return Page(lines, Cursor(start.view, position, offset), more=True)
-                    lines.append(line)
-        end = Cursor(start.view, position + 1)
-    return Page(lines, end, more=False)
+            lines, room = text.split(b"\n")[:-1], limit - len(found)
+            offsets = wanted.passing(lines, start.offset if position == start.position else 0, needles)
+            found += map(lines.__getitem__, offsets[:room])
+            if len(offsets) > room:
+                return Page(found, Cursor(start.view, position, offsets[room]), more=True)
+        unread = position + 1
+    return Page(found, start if unread is None else Cursor(start.view, unread), more=False)
 
 
 def _candidates(connection: sa.Connection, wanted: Filter, start: int) -> Iterator[tuple[int, bytes]]:
@@ -154,13 +159,15 @@ def recent_denials(connection: sa.Connection, tasks: Sequence[TaskRow]) -> list[
     """For each task, the targets most often refused among its latest denials."""
     summaries = []
     for task in tasks:
-        since = max(task.created_at, time() - RECENT_SECONDS)
+        since = datetime.fromtimestamp(max(task.created_at, time() - RECENT_SECONDS), UTC)
         bounds = {"name": task.task_id, "view": DENY, "start": 0, "end": 2**62, "count": RECENT_RECORDS}
         rows = connection.execute(_range("task_id", newest_first=True), bounds).all()
         newest_first = (line for _, packed in rows for line in reversed(unpack(packed)) if EVENT not in line)
-        recent = (
-            orjson.loads(line) for line in islice(newest_first, RECENT_RECORDS) if time_of(line) >= since
-        )
-        targets = Counter((record["host"], record["port"]) for record in recent).most_common(RECENT_TARGETS)
+        recent = [
+            (record["host"], record["port"])
+            for record in orjson.loads(b"[%b]" % b",".join(islice(newest_first, RECENT_RECORDS)))
+            if datetime.fromisoformat(record["time"]) >= since
+        ]
+        targets = Counter(recent).most_common(RECENT_TARGETS)
         summaries.append([Denial(host=host, port=port, count=count) for (host, port), count in targets])
     return summaries

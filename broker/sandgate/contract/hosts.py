@@ -2,8 +2,9 @@
 
 import re
 import socket
+import zlib
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from ipaddress import IPv6Address
 from typing import Any
 
@@ -132,19 +133,25 @@ def _normalise_rule(rule: str) -> str:
     return "*." + join_authority(host, port)
 
 
+@lru_cache(maxsize=256)
+def _unpacked(packed: bytes) -> str:
+    return zlib.decompress(packed).decode()
+
+
 class HostRules:
     """An immutable set of rules; iterating gives them normalised.
 
-    They are kept as one string: a million rules then take 25 MiB, where sets would take 150.
+    They are one string, compressed unless it was searched lately. As sets, a million would take 150 MiB.
     """
 
-    __slots__ = ("_text",)
+    __slots__ = ("_packed",)
 
     def __init__(self, rules: Iterable[str]) -> None:
-        self._text = " ".join(["", *dict.fromkeys(map(normalise_rule, rules)), ""])
+        text = " ".join(["", *dict.fromkeys(map(normalise_rule, rules)), ""])
+        self._packed = zlib.compress(text.encode(), level=1)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._text.split())
+        return iter(_unpacked(self._packed).split())
 
     def allows(self, host: str, port: int | None) -> bool:
         """Whether a rule covers a normalised host on a port; for None, on any port."""
@@ -167,8 +174,9 @@ class HostRules:
         return all(self.allows(below, each) for each in ((port,) if port else DEFAULT_PORTS))
 
     def _listed(self, pattern: str, port: int | None) -> str | None:
-        if (port is None or port in DEFAULT_PORTS) and f" {pattern} " in self._text:
+        text = _unpacked(self._packed)
+        if (port is None or port in DEFAULT_PORTS) and f" {pattern} " in text:
             return pattern
         if port is None:
-            return pattern if f" {pattern}:" in self._text else None
-        return f"{pattern}:{port}" if f" {pattern}:{port} " in self._text else None
+            return pattern if f" {pattern}:" in text else None
+        return f"{pattern}:{port}" if f" {pattern}:{port} " in text else None

@@ -4,7 +4,6 @@ The readers only collect while they are fed. Their owners act afterwards, so not
 segment that turns out to be malformed.
 """
 
-from collections import deque
 from http import HTTPStatus
 from itertools import chain
 
@@ -178,7 +177,7 @@ class RequestReader(_Reader):
 
     def __init__(self) -> None:
         super().__init__()
-        self.requests: deque[Request] = deque()
+        self.requests: list[Request] = []
         self.rest: bytes | None = None
         self._target = b""
         self._parser = HttpRequestParser(self)

@@ -4,6 +4,7 @@ Bodies are charged as they arrive. Sockets are weighed from time to time, since 
 buffers without telling us. Any channel opened in an account is therefore counted, whatever it is for.
 """
 
+import ctypes
 import socket
 from contextlib import suppress
 from time import monotonic
@@ -29,6 +30,7 @@ WEIGH_AFTER_WORK_SECONDS = 0.02
 BYTES_PER_WORK_SECOND = 1.5e9  # about the most that we can move into buffers
 WEIGH_AFTER_SECONDS = 0.1
 WEIGH_SECONDS_PER_SOCKET = 50e-6  # the least gap, which keeps weighing to a few percent of a task's time
+TRIM_AFTER_BYTES = 8 << 20
 _SO_BUF_LOCK = 72
 
 
@@ -37,7 +39,7 @@ class Memory:
 
     def __init__(self, limit: int) -> None:
         self.budget = max(limit - OWN_BYTES, limit // 4) * 45 // 100
-        self.used = 0
+        self.used = self.peak = 0
         self.heavy: set[Account] = set()
 
     @property
@@ -48,6 +50,12 @@ class Memory:
     def share(self) -> int:
         """Half of what is free, so a third of the budget for a task alone; and always an equal part."""
         return max((self.budget - self.used) // 2, self.budget // (len(self.heavy) + 3), LIGHT_BYTES)
+
+    def trim(self) -> None:
+        """Left alone, glibc keeps what a burst took for as long as anything later lies above it."""
+        if self.peak - self.used > TRIM_AFTER_BYTES:
+            self.peak = self.used
+            ctypes.CDLL(None).malloc_trim(0)
 
 
 class Account(TurnTaker):
@@ -73,6 +81,7 @@ class Account(TurnTaker):
         memory = self.memory
         self.held += size
         memory.used += size
+        memory.peak = max(memory.peak, memory.used)
         if self.held <= LIGHT_BYTES:
             memory.heavy.discard(self)
             return

@@ -153,7 +153,7 @@ class Connection:
         if reader.requests:
             may_start = "request" in NEXT[self.state] and not stream.congested
             if may_start and not (self.shared.audit.behind and self._is_held_back()):
-                self._serve(reader.requests.popleft())
+                self._serve(reader.requests.pop(0))
         elif self.state == "ending":
             self._close()
         untaken: object = reader.requests or reader.rest

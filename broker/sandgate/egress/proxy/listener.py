@@ -97,6 +97,7 @@ class Listener:
     def _sweep(self) -> Steps[None]:
         try:
             self._shared.pool.sweep()
+            self._shared.memory.trim()
             for account in list(self._shared.accounts.values()):
                 for connection in list(account.connections):
                     connection.sweep(monotonic())

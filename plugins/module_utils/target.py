@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import yaml
+from ansible.module_utils.common.yaml import SafeLoader  # libyaml's, where there is one
 
 from .programs import Failure, run
 
@@ -34,7 +35,7 @@ def helm_json(output: str) -> Any:
 
 def manifest_objects(manifest: str) -> list[Object]:
     """Those lines about the pull read as one more YAML document."""
-    return [item for item in yaml.safe_load_all(manifest) if item and "kind" in item]
+    return [item for item in yaml.load_all(manifest, SafeLoader) if item and "kind" in item]
 
 
 @dataclass

@@ -101,12 +101,13 @@ def main() -> None:
         with ThreadPoolExecutor() as pool:
             rendering = pool.submit(upgrade, "--dry-run=server")
             live = target.live_release()
+            drifting = pool.submit(drift, target, live.get("manifest", ""))
             wanted = rendering.result()
         before, after = parsed(live.get("manifest", "")), parsed(wanted["manifest"])
         diff = {}
         if before != after or live["info"]["status"] != "deployed":
             diff = {"before": without_secrets(before), "after": without_secrets(after)}
-        elif drifted := drift(target, wanted["manifest"]):
+        elif drifted := drifting.result():
             diff = {"prepared": drifted}
         elif makes_missing_secrets(wanted, params["chart_values"]):
             diff = {"prepared": "make the egress broker's missing Secrets\n"}

@@ -1,6 +1,5 @@
 """Runs lark-cli for the sandbox. Settings come from the environment: see docs/reference/lark-cli.md."""
 
-import argparse
 import os
 import resource
 import signal
@@ -22,7 +21,10 @@ def _raise_file_limit() -> int:
 
 
 def serve(arguments: list[str]) -> int:
-    argparse.ArgumentParser(prog="sandgate serve", description=__doc__).parse_args(arguments)
+    if arguments:  # it takes none, and argparse would be a quarter of its start
+        import argparse
+
+        argparse.ArgumentParser(prog="sandgate serve", description=__doc__).parse_args(arguments)
     profile = Profile()
     try:
         settings = read_settings(os.environ, profile)

@@ -123,6 +123,7 @@ def commands(release, sandbox_count, target):
 
 
 def playbooks(release, operator, _):
+    operator.deploy(sandgate_values=VALUES)  # an earlier row may have changed them
     row(
         "Redeploy with nothing changed",
         f"{seconds(lambda: operator.deploy(sandgate_values=VALUES)):.1f} s",

@@ -127,11 +127,8 @@ def deerflow_provisioner(release, checkout):
         "NODE_HOST": "10.200.0.1",
         "PROVISIONER_API_KEY": key,
     }
-    for folder in (
-        "skills_view/public",
-        "users/default/skills_view/custom",
-        "users/default/skills_view/legacy",
-    ):
+    # A user of its own, since its folders are made as root.
+    for folder in ("skills_view/public", "users/peer/skills_view/custom", "users/peer/skills_view/legacy"):
         (NODE / "volumes/deerflow" / folder).mkdir(parents=True, exist_ok=True)
     command = [sys.executable, "-m", "uvicorn", "app:app", "--host=127.0.0.1", "--port=8002"]
     folder = Path(checkout, "docker/provisioner")
@@ -143,6 +140,6 @@ def deerflow_provisioner(release, checkout):
                 lambda: run("curl", "-sf", "127.0.0.1:8002/health", check=False).stdout,
             )
             api = Api("http://127.0.0.1:8002", key)
-            yield through_api(api, lambda name: {"sandbox_id": name, "thread_id": name})
+            yield through_api(api, lambda name: {"sandbox_id": name, "thread_id": name, "user_id": "peer"})
         finally:
             process.terminate()

@@ -22,6 +22,7 @@ from sandgate.provisioner.removal import Remover
 from sandgate.provisioner.request import SANDBOX_ID, CreateRequest
 from sandgate.provisioner.settings import LarkMode
 from sandgate.provisioner.startup import Startup
+from sandgate.provisioner.watcher import Watcher
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,7 @@ def build_api(
     creator: Creator,
     startup: Startup,
     remover: Remover,
+    watcher: Watcher,
     metrics: Metrics,
     jobs: Mapping[str, Callable[[], bool]],
 ) -> FastAPI:
@@ -96,7 +98,7 @@ def build_api(
 
     async def list_all() -> Response:
         """The sandboxes that are usable."""
-        sandboxes = [sandbox.describe() for sandbox in await cluster.sandboxes() if sandbox.usable]
+        sandboxes = await watcher.usable_sandboxes()
         return answer({"sandboxes": sandboxes, "count": len(sandboxes)})
 
     async def show(sandbox_id: str) -> Response:

@@ -89,7 +89,16 @@ async def serve(options: Namespace, settings: Settings, cluster: Cluster, api_ke
         jobs = {"watch on sandbox pods": watcher.start().is_alive, "sweep": lambda: not sweeping.done()}
         server = uvicorn.Config(
             build_api(
-                api_key, settings.lark_mode, cluster, control, creator, startup, remover, metrics, jobs
+                api_key,
+                settings.lark_mode,
+                cluster,
+                control,
+                creator,
+                startup,
+                remover,
+                watcher,
+                metrics,
+                jobs,
             ),
             host=options.host,
             port=options.port,

@@ -62,17 +62,21 @@ class Cluster(KubernetesApi):
 
     async def delete_warm_pod(self, warm: Sandbox) -> None:
         """Not if it has changed since it was read, as it does when it is claimed."""
-        unchanged = {"uid": warm.uid, "resourceVersion": warm.pod["metadata"]["resourceVersion"]}
+        unchanged = {"uid": warm.uid, "resourceVersion": warm.version}
         await self._call_unless((404, 409), "DELETE", f"pods/{warm.name}", {"preconditions": unchanged})
 
     async def sandboxes(self) -> list[Sandbox]:
         return [Sandbox(pod) for pod in await self._list("pods")]
 
+    async def versions(self) -> list[tuple[str, str]]:
+        """Each sandbox's uid and version. This takes the server a fraction of the time of whole pods."""
+        return [(each.uid, each.version) for each in map(Sandbox, await self._list("pods", METADATA_ONLY))]
+
     async def unfinished_sandboxes(self, since: Sandbox) -> list[Sandbox]:
         """Their metadata only, as of that pod or later. The server's cache can answer that."""
         query = {
             "fieldSelector": "status.phase!=Failed,status.phase!=Succeeded",
-            "resourceVersion": since.pod["metadata"]["resourceVersion"],
+            "resourceVersion": since.version,
             "resourceVersionMatch": "NotOlderThan",
         }
         return [Sandbox(pod) for pod in await self._list("pods", METADATA_ONLY, **query)]

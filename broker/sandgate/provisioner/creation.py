@@ -86,7 +86,7 @@ class Creator:
         """With the Service at which to wait for it; a pod that this request has claimed needs no waiting."""
         give_up, may_claim = time.monotonic() + GIVE_UP_SECONDS, True
         # A new pod's id is checked afterwards anyway, so the first try need not wait for a look.
-        must_look = request.sandbox_id in self._watcher.ids.values()
+        must_look = any(each.id == request.sandbox_id for each in self._watcher.seen.values())
         while time.monotonic() < give_up:
             existing = await self._cluster.sandbox(request.sandbox_id) if must_look else None
             must_look = True

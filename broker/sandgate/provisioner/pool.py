@@ -89,7 +89,7 @@ class Pool:
         return None
 
     def _is_at_a_limit(self, user: str) -> bool:
-        users = list(self._watcher.users.values())
+        users = [each.live_user for each in self._watcher.seen.values() if each.live_user is not None]
         in_all, for_each = self._settings.max_sandboxes, self._settings.max_sandboxes_per_user
         return 0 < in_all <= len(users) or 0 < for_each <= users.count(user)
 

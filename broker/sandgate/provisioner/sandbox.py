@@ -71,6 +71,10 @@ class Sandbox:
         return str(self.pod["metadata"]["uid"])
 
     @property
+    def version(self) -> str:
+        return str(self.pod["metadata"]["resourceVersion"])
+
+    @property
     def id(self) -> str:
         return str(self.pod["metadata"]["labels"].get(ID_LABEL) or self.annotations[WARM_ID])
 

@@ -6,7 +6,9 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
+from sandgate.contract.answers import SandboxInfo
 from sandgate.provisioner.cluster import Cluster
 from sandgate.provisioner.errors import ApiError
 from sandgate.provisioner.removal import Remover
@@ -23,14 +25,26 @@ class Followed:
         self.latest: Sandbox | None = sandbox
 
 
+class Seen(NamedTuple):
+    """A pod as the watch last showed it."""
+
+    version: str
+    id: str
+    live_user: str | None
+    listing: SandboxInfo | None  # if it is usable
+
+    @classmethod
+    def of(cls, sandbox: Sandbox) -> Seen:
+        user = None if sandbox.ended else sandbox.annotations.get(USER, "")
+        return cls(sandbox.version, sandbox.id, user, sandbox.describe() if sandbox.usable else None)
+
+
 class Watcher:
     def __init__(self, cluster: Cluster, remover: Remover) -> None:
         self._cluster = cluster
         self._remover = remover
         self._followed: set[Followed] = set()
-        # By pod. They can be a step behind.
-        self.users: dict[str, str] = {}  # of the live sandboxes
-        self.ids: dict[str, str] = {}  # of those that have ended too
+        self.seen: dict[str, Seen] = {}  # by uid; it can be a step behind
         self._cleanups: dict[str, asyncio.Task[None]] = {}
 
     def start(self) -> threading.Thread:
@@ -51,14 +65,21 @@ class Watcher:
         finally:
             self._followed.remove(followed)
 
+    async def usable_sandboxes(self) -> list[SandboxInfo]:
+        """As of now: what the watch has shown counts only if the cluster confirms each pod's version."""
+        versions = await self._cluster.versions()
+        pods = [each for uid, version in versions if (each := self.seen.get(uid)) and each.version == version]
+        if len(pods) < len(versions):
+            pods = list(map(Seen.of, await self._cluster.sandboxes()))
+        return [each.listing for each in pods if each.listing]
+
     def clean_up_soon(self, sandbox: Sandbox) -> None:
         if sandbox.uid not in self._cleanups:
             self._cleanups[sandbox.uid] = asyncio.create_task(self._clean_up(sandbox))
 
     def _watch(self, loop: asyncio.AbstractEventLoop) -> None:
         while not loop.is_closed():
-            for known in (self.users, self.ids):  # each watch starts with every pod
-                loop.call_soon_threadsafe(known.clear)
+            loop.call_soon_threadsafe(self.seen.clear)  # each watch starts with every pod
             try:
                 for change, sandbox in self._cluster.watch():
                     loop.call_soon_threadsafe(self._notice, sandbox, change == "DELETED")
@@ -70,14 +91,12 @@ class Watcher:
         for followed in self._followed:
             if followed.uid == sandbox.uid:
                 followed.latest = None if gone else sandbox
-        self.ids[sandbox.uid] = sandbox.id
         if gone:
-            del self.ids[sandbox.uid]
-        if gone or sandbox.ended:
-            self.users.pop(sandbox.uid, None)
-            self.clean_up_soon(sandbox)
+            self.seen.pop(sandbox.uid, None)
         else:
-            self.users[sandbox.uid] = sandbox.annotations.get(USER, "")
+            self.seen[sandbox.uid] = Seen.of(sandbox)
+        if gone or sandbox.ended:
+            self.clean_up_soon(sandbox)
 
     async def _clean_up(self, sandbox: Sandbox) -> None:
         try:

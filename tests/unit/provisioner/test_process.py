@@ -18,7 +18,9 @@ from tests.unit.provisioner.gateway import settings_of
 
 async def test_health_fails_when_a_background_job_has_ended():
     running = {"sweep": True}
-    app = build_api("key", "broker", None, None, None, None, None, None, {"sweep": lambda: running["sweep"]})
+    app = build_api(
+        "key", "broker", None, None, None, None, None, None, None, {"sweep": lambda: running["sweep"]}
+    )
     async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://provisioner") as api:
         assert (await api.get("/health")).status_code == 200
         running["sweep"] = False

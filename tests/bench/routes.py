@@ -107,10 +107,12 @@ async def mebibytes_with_open_streams(endpoint, kilobytes):
 
         replies = await asyncio.gather(*(open_stream() for _ in range(STREAMS)))
         used = endpoint.mebibytes()
+        await asyncio.sleep(2)
+        settled = endpoint.mebibytes()
         assert len(psutil.Process(endpoint.pid).net_connections()) >= 2 * STREAMS
         for reply in replies:
             reply.close()
-    return used
+    return used, settled
 
 
 class Bench:
@@ -216,9 +218,11 @@ class Bench:
         upstream = f"https://127.0.0.1:{self.start_api(certificate).port}/v1"
         for kilobytes in (20, 60):
             broker = self.start_broker(f"tls-{kilobytes}", upstream=upstream, ca_file=ca_file)
-            idle, used = broker.mebibytes(), asyncio.run(mebibytes_with_open_streams(broker, kilobytes))
+            idle = broker.mebibytes()
+            used, settled = asyncio.run(mebibytes_with_open_streams(broker, kilobytes))
             work = f"Memory with {STREAMS:,} streams opened at once ({kilobytes} kB prompts, TLS upstream)"
-            yield work, f"{used:.0f} MiB", f"Sandgate with none: {idle:.0f} MiB", "", "under 200 MiB"
+            ours = f"{used:.0f} MiB, and {settled:.0f} MiB 2 s later"
+            yield work, ours, f"Sandgate with none: {idle:.0f} MiB", "", "under 200 MiB"
 
 
 def main():

@@ -45,6 +45,7 @@ _DATA_SOURCES = _spelt("dataSources")  # Azure's, some of which name their host 
 _KEYS = _ENTERED | _URL_READERS | _DATA_SOURCES | {"type", "model", "allowed_domains"}
 _GEMINI_FILE = re.compile(r"https://generativelanguage\.googleapis\.com/v1\w*/files/[a-z0-9-]{1,64}")
 _PAST_RESULTS = ("web_search_result", "web_fetch_result")
+_PLAIN_MESSAGE = {"role", "content"}
 _PARTS_PER_STEP = 128
 _PAUSE = object()
 
@@ -70,6 +71,8 @@ def provider_uses(request: dict[str, Any]) -> Iterator[Use | None]:
                     unvisited.append(zip(repeat(place), filter(None, part)))
                 break
             elif part and isinstance(part, dict):
+                if place == "messages" and part.keys() == _PLAIN_MESSAGE and type(part["content"]) is str:
+                    continue  # most of any chat, and a third of the time of reading it
                 if place == "variables":
                     unvisited.append(_with_pauses(zip(repeat("content"), map(part.get, part))))
                     break

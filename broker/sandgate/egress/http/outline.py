@@ -73,7 +73,7 @@ class LargeObject(dict[str, Any]):
         return value.parse()[key] if type(value) is _Run else value
 
     def get(self, key: str, default: Any = None, /) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
+        return self[key] if key in self else default
 
     def __or__(self, changes: Any) -> Any:
         changed = LargeObject()

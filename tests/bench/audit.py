@@ -112,6 +112,8 @@ async def page(store, url):
         await broker.state.database.write.run(fill, line, timeout=None)
         if store == "PostgreSQL":  # as autovacuum would have by now
             await broker.state.database.write.run(lambda connection: connection.exec_driver_sql("ANALYZE"))
+        # A broker measures records as they come; these came all at once.
+        await broker.state.space.measure(broker.state.database)
         floor = await median_ms(lambda: broker.call("GET", "/health"))
         for name, query in (
             ("a busy task's first page", {"task": "busy-7"}),

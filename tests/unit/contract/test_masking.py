@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 import pytest
 
+from sandgate.contract.bulk_search import BulkSearch
 from sandgate.contract.masking import Mask, MaskedStream
 
 KEY = 'sk-0123/4567+89"abcdefghijklmnopqrstuv'
@@ -38,6 +39,19 @@ def test_a_secret_in_bulk_is_found_wherever_it_lies(bulk, spell, length):
         for before, after in ((bulk[:gap], bulk), (bulk + bulk[:gap], b""), (bulk, bulk[:gap])):
             assert mask.apply(before + secret + after) == before + b"***" + after
     assert mask.apply(bulk + b" " + secret[1:]) == bulk + b" " + secret[1:]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_bulk_search_misses_nothing_that_a_plain_one_finds(seed):
+    generator = random.Random(seed)
+    secrets = [generator.randbytes(generator.randrange(8, 60)) for _ in range(generator.randrange(1, 8))]
+    patterns = sorted(Mask(map(os.fsdecode, secrets)).replacements)
+    filler = generator.choice([NOISE, b64encode(NOISE), NOISE.hex().encode(), b"plain words " * 4000])
+    planted = generator.sample(patterns, 3)
+    data = b"".join(filler[: generator.randrange(len(filler))] + each for each in planted)
+    suspects = BulkSearch(patterns).suspects(data)
+    assert set(planted) <= {each for each in patterns if each in data} <= set(suspects)
+    assert not BulkSearch(patterns).suspects(filler)
 
 
 def test_overlapping_secrets_are_both_hidden_and_the_length_stays():

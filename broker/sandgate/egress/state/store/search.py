@@ -6,7 +6,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cache
 from itertools import islice
 from math import inf
@@ -94,20 +94,20 @@ def time_of(line: bytes) -> float:
 
 def read_page(connection: sa.Connection, wanted: Filter, start: Cursor, limit: int) -> Page:
     found: list[bytes] = []
-    unread, needles, searched = None, wanted.needles(), 0
+    end, needles, searched = start, wanted.needles(), 0
     for position, packed in _candidates(connection, wanted, start.position):
         if searched > BYTES_PER_PAGE:
-            return Page(found, Cursor(start.view, position), more=True)
+            return Page(found, end, more=True)
         text = zlib.decompress(packed)
         searched += len(text) + CHUNK_WEIGHT
         if all(map(text.__contains__, needles)):
-            lines, room = text.split(b"\n")[:-1], limit - len(found)
+            lines, room = text.splitlines(), limit - len(found)
             offsets = wanted.passing(lines, start.offset if position == start.position else 0, needles)
             found += map(lines.__getitem__, offsets[:room])
             if len(offsets) > room:
                 return Page(found, Cursor(start.view, position, offsets[room]), more=True)
-        unread = position + 1
-    return Page(found, start if unread is None else Cursor(start.view, unread), more=False)
+        end = Cursor(start.view, position + 1)
+    return Page(found, end, more=False)
 
 
 def _candidates(connection: sa.Connection, wanted: Filter, start: int) -> Iterator[tuple[int, bytes]]:
@@ -159,15 +159,13 @@ def recent_denials(connection: sa.Connection, tasks: Sequence[TaskRow]) -> list[
     """For each task, the targets most often refused among its latest denials."""
     summaries = []
     for task in tasks:
-        since = datetime.fromtimestamp(max(task.created_at, time() - RECENT_SECONDS), UTC)
+        since = max(task.created_at, time() - RECENT_SECONDS)
         bounds = {"name": task.task_id, "view": DENY, "start": 0, "end": 2**62, "count": RECENT_RECORDS}
         rows = connection.execute(_range("task_id", newest_first=True), bounds).all()
         newest_first = (line for _, packed in rows for line in reversed(unpack(packed)) if EVENT not in line)
-        recent = [
-            (record["host"], record["port"])
-            for record in orjson.loads(b"[%b]" % b",".join(islice(newest_first, RECENT_RECORDS)))
-            if datetime.fromisoformat(record["time"]) >= since
-        ]
-        targets = Counter(recent).most_common(RECENT_TARGETS)
+        recent = (
+            orjson.loads(line) for line in islice(newest_first, RECENT_RECORDS) if time_of(line) >= since
+        )
+        targets = Counter((record["host"], record["port"]) for record in recent).most_common(RECENT_TARGETS)
         summaries.append([Denial(host=host, port=port, count=count) for (host, port), count in targets])
     return summaries
